@@ -1,0 +1,20 @@
+"""Datasets, base networks, the workspace and the cache of feature maps."""
+
+from cache_tool.lazy import exports
+from cache_tool.version import VERSION as __version__  # noqa: F401
+
+__all__, __getattr__ = exports(
+    __name__,
+    {
+        "artifacts.artifact": ["Artifact"],
+        "artifacts.upkeep": ["list_artifacts", "remove", "verify"],
+        "artifacts.workspace": ["Workspace"],
+        "backbones.survey": ["list_layers"],
+        "cache.reading": ["open_cache"],
+        "commands": ["extract", "train"],
+        "data.downloads": ["fetch_data"],
+        "data.registry": ["add_data", "list_data"],
+        "errors": ["CachetoolError", "DamageError", "InputError"],
+        "networks.base": ["BaseNet", "load_base"],
+    },
+)

@@ -1,0 +1,1 @@
+"""Artifacts: how everything made is named, planned, locked, built, published and checked."""

@@ -1,0 +1,122 @@
+"""A finished artifact: a folder with a manifest and the checksums of its files."""
+
+import fcntl
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import IO, Any
+
+from cache_tool.errors import CachetoolError, InputError, damaged
+from cache_tool.files import checksum, fingerprint
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+CHECKSUMS = "checksums.json"
+WEIGHTS = "weights.safetensors"
+
+
+def check_format(record: dict[str, Any], path: Path) -> None:
+    if record["format"] > FORMAT:
+        raise CachetoolError(
+            f"{path} has format {record['format']}, and this cachetool reads formats up to {FORMAT}. "
+            "Upgrade cachetool to open it."
+        )
+
+
+def sealed(record: dict[str, Any]) -> dict[str, Any]:
+    """A record with its format and its own hash, so that a change to any value shows."""
+    record = json.loads(json.dumps({"format": FORMAT, **record}))
+    return {**record, "seal": fingerprint(record)}
+
+
+def read_sealed(path: Path) -> dict[str, Any] | None:
+    """What ``sealed`` made, or None if the file is missing or has changed."""
+    try:
+        record = json.loads(path.read_bytes())
+        check_format(record, path)
+        return record if record.pop("seal") == fingerprint(record) else None
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """What every command returns. It works as a path, and carries the command's numbers."""
+
+    path: Path
+    manifest: dict[str, Any] = field(repr=False)
+
+    @classmethod
+    def open(cls, path: "str | Path | Artifact", kind: str | None = None) -> "Artifact":
+        folder = Path(path).absolute()
+        if not (folder / MANIFEST).exists() and not (folder / CHECKSUMS).exists():
+            raise InputError(f"{folder} is not an artifact. `cachetool list` shows those that exist.")
+        manifest = read_sealed(folder / MANIFEST)
+        if manifest is None:
+            raise damaged(folder, f"{MANIFEST} is missing or has changed")
+        if kind and manifest["kind"] != kind:
+            raise InputError(f"{folder} is of the kind {manifest['kind']!r}, and {kind!r} is needed here.")
+        return cls(folder, manifest)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    @property
+    def id(self) -> str:
+        return f"{self.manifest['kind']}/{self.manifest['key']}"
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        return self.manifest["summary"]
+
+    @property
+    def accuracy(self) -> float | None:
+        return self.summary.get("accuracy")
+
+    @property
+    def rows(self) -> list[dict[str, Any]]:
+        return self.summary.get("rows", [])
+
+    @cached_property
+    def checksums(self) -> dict[str, Any]:
+        record = read_sealed(self.path / CHECKSUMS)
+        if record is None:
+            raise damaged(self.path, f"{CHECKSUMS} is missing or has changed")
+        return record
+
+    def fault(self, name: str) -> str | None:
+        """What is wrong with one of the artifact's files, if anything."""
+        if not (self.path / name).is_file():
+            return f"{name} is missing"
+        return None if checksum(self.path / name) == self.checksums["files"][name] else f"{name} has changed"
+
+    def file(self, name: str) -> Path:
+        """The path of a file, after checking its content."""
+        if fault := self.fault(name):
+            raise damaged(self.path, fault)
+        return self.path / name
+
+    def read_json(self, name: str) -> Any:
+        return json.loads(self.file(name).read_bytes())
+
+    def hold(self) -> IO[bytes]:
+        """Mark the artifact as in use until the returned file is closed."""
+        file = (self.path / MANIFEST).open("rb")
+        fcntl.flock(file, fcntl.LOCK_SH)
+        return file
+
+
+@contextmanager
+def unused(folder: Path) -> Iterator[None]:
+    """Keep readers out of an artifact, or refuse if it has one."""
+    with (folder / MANIFEST).open("ab") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CachetoolError(
+                f"{folder} is in use by a running program. Try again when it ends."
+            ) from None
+        yield

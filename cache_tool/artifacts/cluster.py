@@ -1,0 +1,186 @@
+"""The Dask runner. It gives each worker one task at a time, and knows no kinds of task."""
+
+import logging
+import os
+import secrets
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import dask
+from distributed import Client, KilledWorker, LocalCluster
+
+from cache_tool import machine, progress
+from cache_tool.artifacts.runner import Compute, Runner, Task
+from cache_tool.errors import CachetoolError, InputError
+from cache_tool.version import VERSION
+
+_one_task = threading.Lock()  # Seeds and thread counts belong to a process, and a worker may have threads.
+
+
+def _on_worker(task: Task, sharers: int) -> Any:
+    with _one_task:
+        machine.sharers = sharers
+        return task()
+
+
+def _prober(marker: str) -> Task:
+    # A nested function travels by value, so it also runs on a worker that lacks this package.
+    def probe() -> dict[str, Any]:
+        cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+        version = __import__("cache_tool").__version__ if find_spec("cache_tool") else None
+        return {"version": version, "sees": os.path.exists(marker), "place": [socket.gethostname(), cores]}
+
+    return probe
+
+
+class DaskRunner(Runner):
+    remote = True
+
+    def __init__(self, client: Client, marker: Path) -> None:
+        self._client, self._marker = client, marker
+        self._places: dict[str, Any] = {}  # Each checked worker's host and cores.
+        self._busy: set[str] = set()
+        self._change = threading.Condition()
+        self.closed = False
+
+    @property
+    def slots(self) -> int:
+        with self._change:
+            return max(1, len(self._workers()))
+
+    def _workers(self) -> list[str]:
+        """The workers there are now. Each is checked when it is first seen, as a batch queue adds them late."""
+        present = list(self._client.nthreads())
+        if new := [address for address in present if address not in self._places]:
+            found = self._client.run(_prober(str(self._marker)), workers=new, on_error="ignore")
+            for address, facts in found.items():
+                if facts["version"] != VERSION:
+                    has = f"cachetool {facts['version']}" if facts["version"] else "no cachetool"
+                    raise CachetoolError(
+                        f"The worker at {address} has {has}. Install cachetool {VERSION} there."
+                    )
+                if not facts["sees"]:
+                    raise CachetoolError(
+                        f"The worker at {address} cannot see the workspace {self._marker.parent.parent}. "
+                        "Put it on a file system that every worker mounts at that path."
+                    )
+                self._places[address] = facts["place"]
+        return [address for address in present if address in self._places]
+
+    def run(self, task: Task) -> Any:
+        with self._change:
+            while not (idle := [w for w in self._workers() if w not in self._busy]):
+                self._change.wait(1)
+                if self.closed:
+                    raise CachetoolError("The cluster has closed.")
+            worker = idle[0]
+            self._busy.add(worker)
+            sharers = sum(self._places[other] == self._places[worker] for other in self._workers())
+        try:
+            # pure=False, because the same paths can hold new contents.
+            work = partial(_on_worker, task, max(1, sharers))
+            return self._client.submit(work, pure=False, workers=[worker], allow_other_workers=True).result()
+        except KilledWorker:
+            raise CachetoolError(
+                "Workers keep dying on one task, most likely for lack of memory. Use fewer --workers or "
+                "give each more memory, then repeat the command to continue."
+            ) from None
+        finally:
+            with self._change:
+                self._busy.discard(worker)
+                self._change.notify()
+
+    def map(self, tasks: Sequence[Task]) -> Iterator[Any]:
+        pool = ThreadPoolExecutor(self.slots)
+        try:
+            for future in as_completed([pool.submit(self.run, task) for task in tasks]):
+                yield future.result()
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _gpus(device: str) -> list[str]:
+    from cache_tool.hardware import has_nvidia_driver
+
+    if device not in ("auto", "cuda") or not has_nvidia_driver():
+        return []
+    import torch
+
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return visible.split(",")[:count] if visible else [str(index) for index in range(count)]
+
+
+def default_workers(device: str, tasks: int) -> int:
+    """One worker a GPU, or else as many as there are tasks, cores and 4 GB shares of memory."""
+    return max(1, min(tasks, len(_gpus(device)) or min(machine.cores(), machine.memory() // 4_000_000_000)))
+
+
+@contextmanager
+def local_cluster(workers: int, device: str) -> Iterator[LocalCluster]:
+    gpus = _gpus(device)
+    if gpus and workers > len(gpus):
+        raise InputError(f"--workers {workers} needs a GPU for each, and there are {len(gpus)}.")
+    threads = str(max(1, machine.cores() // workers))
+    limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+    settings = {
+        "distributed.nanny.pre-spawn-environ": limits | {"MALLOC_ARENA_MAX": "1"},
+        "distributed.scheduler.worker-ttl": None,
+        "distributed.worker.profile.enabled": False,
+        "distributed.admin.system-monitor.gil.enabled": False,
+    }
+    before = dict(os.environ)
+    os.environ.update(limits)  # An exported value would win over Dask's, and oversubscribe the cores.
+    try:
+        with (
+            dask.config.set(settings),
+            LocalCluster(
+                n_workers=0,
+                processes=True,
+                threads_per_worker=1,
+                memory_limit=0,  # Tasks size their own buffers. Dask has nothing to spill, and would only pause.
+                host="127.0.0.1",
+                dashboard_address="127.0.0.1:0",
+                scheduler_kwargs={"dashboard": False},
+                silence_logs=logging.CRITICAL,
+            ) as cluster,
+        ):
+            for index in range(workers):
+                environment = {"CUDA_VISIBLE_DEVICES": gpus[index]} if gpus else {}
+                options = cluster.new_spec["options"] | {"env": environment}
+                cluster.worker_spec[index] = {**cluster.new_spec, "options": options}
+            cluster.sync(cluster._correct_state)
+            yield cluster
+    finally:
+        os.environ.clear()  # Dask writes its workers' settings into this process's environment.
+        os.environ.update(before)
+
+
+@contextmanager
+def dask_runner(compute: Compute, workspace: Path) -> Iterator[DaskRunner]:
+    with ExitStack() as stack:
+        marker = workspace / ".locks" / f"client-{secrets.token_hex(8)}"
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+        stack.callback(marker.unlink, missing_ok=True)
+        address = compute.scheduler or stack.enter_context(
+            local_cluster(compute.workers or 1, compute.device)
+        )
+        try:
+            client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
+        except (OSError, ValueError) as error:
+            raise InputError(f"No Dask scheduler answers at --scheduler {address}: {error}") from None
+        if compute.scheduler and not client.nthreads():
+            progress.listener.note(f"Waiting for a worker to join {address}.")
+        client.wait_for_workers(compute.workers or 1)
+        runner = DaskRunner(client, marker)
+        stack.callback(setattr, runner, "closed", True)
+        progress.listener.note(f"Running on Dask, workers: {runner.slots}.")
+        yield runner

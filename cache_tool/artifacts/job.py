@@ -1,0 +1,134 @@
+"""A job is one artifact while it is built: its draft folder, its finished parts, and its publication."""
+
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from cache_tool import progress
+from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, WEIGHTS, Artifact, read_sealed, sealed
+from cache_tool.artifacts.runner import Runner
+from cache_tool.artifacts.step import Step, Summary, to_record
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.files import checksum, files_under, locked, sync, write_json
+from cache_tool.version import VERSION
+
+SCRATCH = ".scratch"
+
+
+@dataclass(frozen=True)
+class Job:
+    workspace: Workspace
+    folder: Path
+    device: str
+    runner: Runner = field(default_factory=Runner)
+
+    @classmethod
+    def resume(
+        cls, workspace: Workspace, folder: Path, lineage: dict[str, str], device: str, runner: Runner
+    ) -> "Job":
+        """Open a draft. What it holds is kept only if it came from the same weights."""
+        job = cls(workspace, folder, device, runner)
+        origin = job.scratch / "lineage.json"
+        if folder.exists() and (not origin.exists() or json.loads(origin.read_bytes()) != lineage):
+            shutil.rmtree(folder)
+        write_json(origin, lineage)
+        return job
+
+    @property
+    def scratch(self) -> Path:
+        """For checkpoints and other files that outlive an interruption and are never published."""
+        return self.folder / SCRATCH
+
+    def parent(self, step: Step) -> Artifact:
+        return self.workspace.get(step)
+
+    def for_worker(self) -> "Job":
+        return replace(self, runner=Runner())
+
+    def run(self, function: Callable[["Job"], Any]) -> Any:
+        return self.runner.run(partial(function, self.for_worker()))
+
+    def spread(self, label: str, parts: dict[str, Callable[["Job"], Summary]]) -> list[Summary]:
+        """Run the named parts on all workers, except those that an earlier attempt finished.
+
+        A part's summary lists under ``files`` what it wrote, relative to the job's folder.
+        """
+        missing = [name for name in parts if self._finished(name) is None]
+        tasks = [partial(_run_part, self.for_worker(), name, parts[name]) for name in missing]
+        with progress.listener.track(label, len(parts), len(parts) - len(missing)) as advance:
+            for _ in self.runner.map(tasks):
+                advance(1)
+        return [json.loads(self._record(name).read_bytes())["summary"] for name in parts]
+
+    def _record(self, name: str) -> Path:
+        return self.scratch / "parts" / f"{name}.json"
+
+    def record_part(self, name: str, summary: Summary, checksums: dict[str, str]) -> None:
+        sizes = {file: (self.folder / file).stat().st_size for file in checksums}
+        write_json(self._record(name), sealed({"summary": summary, "files": checksums, "sizes": sizes}))
+
+    def _finished(self, name: str) -> dict[str, Any] | None:
+        record = read_sealed(self._record(name))
+        sizes = {self.folder / file: size for file, size in record["sizes"].items()} if record else {}
+        return record if all(f.exists() and f.stat().st_size == size for f, size in sizes.items()) else None
+
+    def publish(self, step: Step, lineage: dict[str, str], summary: Summary, run: dict[str, Any]) -> None:
+        """Seal the draft and rename it into place."""
+        names = [record.stem for record in sorted((self.scratch / "parts").glob("[!.]*.json"))]
+        parts = {name: record for name in names if (record := self._finished(name))}
+        files = {file: digest for record in parts.values() for file, digest in record["files"].items()}
+        size = 0
+        for path in files_under(self.folder):
+            name = path.relative_to(self.folder).as_posix()
+            if name.startswith(SCRATCH):
+                continue
+            if name in (MANIFEST, CHECKSUMS) or path.name.startswith(".") or path.suffix == ".__lock":
+                path.unlink()  # Left by a process that was killed while it wrote.
+                continue
+            size += path.stat().st_size
+            if name not in files:
+                sync(path)
+                files[name] = checksum(path)
+        owned = {
+            name: {"summary": part["summary"], "files": list(part["files"])} for name, part in parts.items()
+        }
+        write_json(self.folder / CHECKSUMS, sealed({"files": files, "parts": owned}))
+        manifest = {
+            "kind": step.kind,
+            "key": step.key,
+            "title": step.title,
+            "parents": [parent.id for parent in step.parents],
+            "lineage": lineage,
+            "weights": files.get(WEIGHTS),
+            "bytes": size,
+            "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
+            "version": VERSION,
+            "run": run,
+            "summary": summary,
+            "step": to_record(step),
+        }
+        write_json(self.folder / MANIFEST, sealed(manifest), indent=1)
+        if stale := self.workspace.locate(step.id):
+            self.workspace.discard(stale)
+        if WEIGHTS in files:
+            self.workspace.remember_weights(step.id, files[WEIGHTS])
+        destination = self.workspace.destination(step)
+        destination.parent.mkdir(exist_ok=True)
+        self.folder.rename(destination)  # A rename onto a folder that has files fails.
+        sync(destination.parent)
+        shutil.rmtree(destination / SCRATCH, ignore_errors=True)
+
+
+def _run_part(job: Job, name: str, part: Callable[[Job], Summary]) -> None:
+    # Dask reruns the task of a worker that it has lost touch with, and that worker may still be writing.
+    with locked(job.scratch / "locks" / name):
+        if job._finished(name) is None:
+            summary = part(job)
+            job.record_part(
+                name, summary, {file: checksum(job.folder / file) for file in summary.pop("files", [])}
+            )

@@ -1,0 +1,56 @@
+"""Where tasks run: in this process, or on the workers of a Dask cluster."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cache_tool.errors import InputError, in_range, one_of
+
+Task = Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Compute:
+    """The hardware options of a command. None of them changes an artifact's key."""
+
+    device: str = "auto"
+    workers: int | None = None
+    scheduler: str | None = None
+
+    def __post_init__(self) -> None:
+        one_of("--device", self.device, ("auto", "cpu", "cuda", "mps"))
+        if self.workers is not None:
+            in_range("--workers", self.workers, 1, 1024)
+            if self.scheduler:
+                raise InputError("Give --workers for a cluster on this machine or --scheduler, not both.")
+
+
+class Runner:
+    """Runs tasks one after another in this process."""
+
+    remote = False
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+        return 1
+
+    def run(self, task: Task) -> Any:
+        return task()
+
+    def map(self, tasks: Sequence[Task]) -> Iterator[Any]:
+        """Yield each task's result as it finishes, in any order."""
+        return (self.run(task) for task in tasks)
+
+
+@contextmanager
+def open_runner(compute: Compute, workspace: Path) -> Iterator[Runner]:
+    if compute.workers is None and compute.scheduler is None:
+        yield Runner()
+        return
+    from cache_tool.artifacts.cluster import dask_runner
+
+    with dask_runner(compute, workspace) as runner:
+        yield runner

@@ -1,0 +1,102 @@
+"""A step describes one artifact. Steps import no torch, so a whole plan is known before anything is built."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cached_property
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from cache_tool.files import fingerprint
+
+if TYPE_CHECKING:
+    from cache_tool.artifacts.job import Job
+
+Summary = dict[str, Any]
+
+# The types that a manifest may name, and where they live. A manifest can make nothing else be imported.
+STORED_TYPES = {
+    "cache_tool.recipe": ["Preprocessing", "Recipe", "Schedule"],
+    "cache_tool.data.steps": ["Dataset", "Images"],
+    "cache_tool.sources": ["Base"],
+    "cache_tool.backbones.steps": ["Backbone", "Pretrained"],
+    "cache_tool.cache.steps": ["Cache", "Trial"],
+    "followup.scrambles": ["Scramble"],
+    "followup.steps": ["Ablation", "Custom", "FollowUp", "ScrambleTest"],
+    "analysis.sensitivity.steps": ["Sensitivity"],
+    "analysis.similarity.steps": ["Activations", "Rdms", "Reference", "Similarity", "Stimuli"],
+    "analysis.crops.steps": ["Clusters", "Depths", "Explanation", "Mircs"],
+}
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An estimate: seconds on one recent CPU core, and bytes on disk."""
+
+    work: float = 1.0
+    disk: float = 1e6
+
+
+@dataclass(frozen=True)
+class Step:
+    kind: ClassVar[str]  # The workspace's folder for such artifacts.
+    revision: ClassVar[int] = 1  # Raise it when a fix changes what the step computes.
+    droppable: ClassVar[bool] = False  # Large, and of no use once its children exist.
+
+    @property
+    def title(self) -> str:
+        """Words for plans and folder names. Not part of the key."""
+        raise NotImplementedError
+
+    @property
+    def parents(self) -> Sequence["Step"]:
+        return ()
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """All that decides the result, apart from the parents."""
+        return {}
+
+    @property
+    def cost(self) -> Cost:
+        return Cost()
+
+    @property
+    def company(self) -> str | None:
+        """Steps that give the same value are built by one call of ``compute_together``."""
+        return None
+
+    @cached_property
+    def key(self) -> str:
+        return fingerprint([self.kind, self.revision, self.spec, [parent.key for parent in self.parents]])
+
+    @property
+    def id(self) -> str:
+        return f"{self.kind}/{self.key}"
+
+    def build(self, job: "Job") -> Summary:
+        """Fill the job's folder. This runs in the client; override it to spread parts over workers."""
+        return job.run(self.compute)
+
+    def compute(self, job: "Job") -> Summary:
+        raise NotImplementedError
+
+    @staticmethod
+    def compute_together(steps: Sequence[Any], jobs: Sequence["Job"]) -> list[Summary]:
+        raise NotImplementedError
+
+
+def to_record(value: Any) -> Any:
+    """A step as JSON. Fields that take no part in comparisons are live objects, and are left out."""
+    if is_dataclass(value):
+        stored = {f.name: to_record(getattr(value, f.name)) for f in fields(value) if f.compare}
+        return {"type": type(value).__name__, **stored}
+    return [to_record(item) for item in value] if isinstance(value, tuple) else value
+
+
+def from_record(record: Any) -> Any:
+    if isinstance(record, dict):
+        values = {name: from_record(value) for name, value in record.items()}
+        name = values.pop("type")
+        module = next(module for module, names in STORED_TYPES.items() if name in names)
+        return getattr(import_module(module), name)(**values)
+    return tuple(from_record(item) for item in record) if isinstance(record, list) else record

@@ -1,0 +1,1 @@
+"""Pretrained networks, cut at a layer, as sources of feature maps."""

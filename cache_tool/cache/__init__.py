@@ -1,0 +1,1 @@
+"""The cache of feature maps: writing it and reading it."""

@@ -1,0 +1,147 @@
+"""Running a source over every view of every image, into the cache."""
+
+import math
+import time
+from functools import partial
+
+import numpy as np
+import torch
+from numcodecs import Zstd
+
+from cache_tool import machine, progress, store
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Summary
+from cache_tool.cache.precision import FastSource, Precision, not_finite, sample_images
+from cache_tool.cache.quantising import DTYPES, quantise
+from cache_tool.cache.steps import Cache
+from cache_tool.data.steps import INDEX, SPLITS
+from cache_tool.files import files_under, require_disk
+from cache_tool.networks.devices import computing, staged
+from cache_tool.networks.feeds import centred, crop, random_places, to_images
+
+SHARDS_PER_PART = 4
+ARRAYS = ("features", "scale", "offset")
+
+
+def view_places(step: Cache, split: str, count: int) -> np.ndarray:
+    """(image, view, 3): each view's top, left and flip. Odd views are flipped, and test images are centred."""
+    preprocessing = step.source.preprocessing
+    if split == "test":
+        return centred(count, preprocessing)[:, None]
+    rng = np.random.default_rng(int(step.source.key, 16))
+    places = random_places(rng, count * step.views, preprocessing, flip=False).reshape(count, step.views, 3)
+    places[:, 1::2, 2] = step.flip
+    return places
+
+
+def extract_maps(step: Cache, job: Job) -> Summary:
+    (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, step)})
+    precision = Precision(*found["precision"])
+    if precision.bits != step.bits:
+        progress.listener.note(
+            f"{step.source.label} has outliers, so its maps need 16 bits to stay within 1%."
+        )
+    written = sum(file.stat().st_size for file in files_under(job.folder))
+    require_disk(job.folder, 1.1 * step.maps * found["bytes"] - written, f"The cache of {step.title}")
+    index = job.parent(step.dataset).read_json(INDEX)
+    channels, height, width = step.source.map_shape
+    dtype = DTYPES.get(precision.bits, "uint8")
+    store.create_group(job.folder, classes=index["classes"], source=step.source.label, bits=precision.bits)
+    parts = {}
+    for split in SPLITS:
+        folder, columns = job.folder / split, index["splits"][split]
+        count, views = len(columns["paths"]), step.views if split == "train" else 1
+        shard = store.rows_per_shard(views * channels * height * width * np.dtype(dtype).itemsize)
+        maps = {"image": count, "view": views}
+        store.create_group(folder)
+        store.create_array(
+            folder / "features", maps | {"y": height, "x": width, "channel": channels}, dtype, shard, [1, 1]
+        )
+        for name in ARRAYS[1:]:
+            store.create_array(folder / name, maps | {"channel": channels}, "float32", shard, [1, 1])
+        store.write_array(folder / "labels", np.array(columns["labels"], np.int64), ["image"])
+        store.write_strings(folder / "paths", columns["paths"], "image")
+        places = view_places(step, split, count)
+        store.write_array(folder / "crops", places.astype(np.int16), ["image", "view", "top_left_flipped"])
+        for start in range(0, count, SHARDS_PER_PART * shard):
+            span = places[start : start + SHARDS_PER_PART * shard]
+            parts[f"{split}-{start}"] = partial(_extract_part, step, precision, split, start, span)
+    try:
+        seconds = sum(part["seconds"] for part in job.spread(f"Extracting {step.title}", parts))
+    finally:
+        _loaded.clear()
+    return {
+        "images_per_second": step.maps / seconds * min(job.runner.slots, len(parts)),
+        "precision": precision._asdict(),
+        "float32_bytes": 4 * step.maps * math.prod(step.source.map_shape),
+    }
+
+
+_loaded: dict[object, FastSource] = {}  # The last source, so that a worker loads it once for all its parts.
+
+
+def _network(step: Cache, job: Job, device: torch.device) -> FastSource:
+    artifact = job.parent(step.source)
+    key = (step.key, artifact.manifest["weights"], device)
+    if key not in _loaded:
+        _loaded.clear()
+        _loaded[key] = FastSource(step.source.features(artifact), step.source.preprocessing.size, device)
+    return _loaded[key]
+
+
+def _calibrate(step: Cache, job: Job) -> Summary:
+    with computing(job.device) as device:
+        pixels = store.ArrayReader(job.parent(step.images).path, "train/pixels")
+        images = sample_images(pixels, step.source.preprocessing, device)
+        network = _network(step, job, device)
+        precision = network.calibrate(images, step.bits, step.source.title)
+        codes = quantise(network(images[::2]), precision.bits).codes.contiguous().cpu().numpy()
+    size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
+    return {"precision": list(precision), "bytes": float(size)}
+
+
+def _extract_part(
+    step: Cache, precision: Precision, split: str, start: int, places: np.ndarray, job: Job
+) -> Summary:
+    pixels = store.ArrayReader(job.parent(step.images).path, f"{split}/pixels")
+    writers = [store.ShardWriter(job.folder, f"{split}/{name}") for name in ARRAYS]
+    views, shard, size = places.shape[1], writers[0].shard_rows, step.source.preprocessing.size
+    channels, height, width = step.source.map_shape
+    with computing(job.device) as device:
+        network = _network(step, job, device)
+        network.lower(precision.exact_share)
+        began = time.perf_counter()
+
+        def read(first: int) -> torch.Tensor:
+            some = places[first : first + shard]
+            images = pixels[start + first : start + first + len(some)]
+            return staged(
+                crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device
+            )
+
+        firsts = range(0, len(places), shard)
+        for first, crops in zip(firsts, machine.ahead(read, firsts, int(device.type != "cpu")), strict=True):
+            arrays = _code_shard(network, crops, precision.bits, device)
+            if not np.isfinite(arrays[1]).all():  # 16-bit floats may have overflowed.
+                network.lower(1.0)
+                arrays = _code_shard(network, crops, precision.bits, device)
+            if not np.isfinite(arrays[1]).all():
+                raise not_finite(step.source.title)
+            shapes = ((height, width, channels), (channels,), (channels,))
+            for writer, array, shape in zip(writers, arrays, shapes, strict=True):
+                writer.write(start + first, array.reshape(-1, views, *shape))
+    files = [file for writer in writers for file in writer.finish()]
+    return {"files": files, "seconds": time.perf_counter() - began}
+
+
+def _code_shard(
+    network: FastSource, crops: torch.Tensor, bits: int, device: torch.device
+) -> list[np.ndarray]:
+    """Codes, scales and offsets. Each batch is quantised while it is still in the processor's cache."""
+    shard: list[torch.Tensor] = []
+    for first in range(0, len(crops), network.batch):
+        coded = quantise(network(to_images(crops[first : first + network.batch], device)), bits)
+        shard = shard or [part.new_empty((len(crops), *part.shape[1:])) for part in coded]
+        for whole, part in zip(shard, coded, strict=True):
+            whole[first : first + len(part)] = part
+    return [whole.cpu().numpy() for whole in shard]

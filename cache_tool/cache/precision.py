@@ -1,0 +1,88 @@
+"""Finding the fastest way to run a source that keeps its stored maps within 1% of float32."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cache_tool.cache.quantising import as_vectors, quantise
+from cache_tool.errors import CachetoolError
+from cache_tool.networks.devices import inference_batch, training_dtype
+from cache_tool.networks.feeds import centred, crop, to_images
+from cache_tool.networks.freezing import freeze, lowered, probe, relative_errors
+from cache_tool.recipe import Preprocessing
+from cache_tool.store import ArrayReader
+
+SAMPLE = 16
+BOUND = 0.0085  # On the worst map of the sample, which leaves room under 1% for the maps outside it.
+EXACT_SHARES = (0.0, 0.08, 0.15, 0.3, 0.5, 0.75)
+
+
+class Precision(NamedTuple):
+    exact_share: float  # Of the multiply-adds, from the input on, that are done in float32.
+    bits: int
+    error: float  # Of the sample's worst map.
+
+
+def sample_images(pixels: ArrayReader, preprocessing: Preprocessing, device: torch.device) -> Tensor:
+    rows = np.unique(np.linspace(0, pixels.shape[0] - 1, SAMPLE).astype(int))
+    return to_images(crop(pixels[rows], centred(len(rows), preprocessing), preprocessing.size), device)
+
+
+def _low_dtype(device: torch.device) -> torch.dtype:
+    # float16 keeps three more bits than bfloat16. A map that overflows it is computed again in float32.
+    return training_dtype(device) if device.type == "cpu" else torch.float16
+
+
+class FastSource:
+    """A source's network, frozen and run at the precision that ``calibrate`` chose."""
+
+    def __init__(self, network: nn.Module, size: int, device: torch.device) -> None:
+        self._example = probe((1, 3, size, size)).to(device)
+        self.batch = inference_batch(device, size)
+        self._exact = self._network = freeze(network, self._example)
+        self._share = 1.0
+
+    def lower(self, exact_share: float) -> None:
+        dtype = _low_dtype(self._example.device)
+        if exact_share != self._share and dtype != torch.float32:
+            self._network = (
+                self._exact if exact_share == 1 else lowered(self._exact, self._example, exact_share, dtype)
+            )
+            self._share = exact_share
+
+    @torch.no_grad()
+    def __call__(self, images: Tensor) -> Tensor:
+        maps = [self._network(some) for some in images.split(self.batch)]
+        return torch.cat(maps) if len(maps) > 1 else maps[0]
+
+    def calibrate(self, images: Tensor, bits: int, title: str) -> Precision:
+        """Choose on a sample. 8 bits become 16 if outliers need them; fewer bits are the user's own choice."""
+        self.lower(1.0)
+        truth = self(images)
+        if not truth.isfinite().all():
+            raise not_finite(title)
+
+        def error(maps: Tensor, bits: int, count: int) -> float:
+            return float(relative_errors(quantise(maps, bits).values(), as_vectors(truth[:count])).max())
+
+        count = len(images)
+        bits = 16 if bits == 8 and error(truth, 8, count) > BOUND else bits
+        for share in EXACT_SHARES if bits < 32 and _low_dtype(images.device) != torch.float32 else ():
+            self.lower(share)
+            try:
+                if error(self(images[:2]), max(bits, 8), 2) <= BOUND:  # Most settings fail on two images.
+                    maps = self(images)
+                    if error(maps, max(bits, 8), count) <= BOUND:
+                        return Precision(share, bits, error(maps, bits, count))
+            except RuntimeError:  # This network cannot mix precisions at that point.
+                continue
+        self.lower(1.0)
+        return Precision(1.0, bits, error(truth, bits, count))
+
+
+def not_finite(title: str) -> CachetoolError:
+    return CachetoolError(
+        f"{title} gives feature maps that are not finite, so nothing was saved. Check its weights."
+    )

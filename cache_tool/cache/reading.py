@@ -1,0 +1,92 @@
+"""Reading a cache."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.cache.extraction import ARRAYS
+from cache_tool.cache.quantising import Coded
+from cache_tool.errors import CachetoolError, in_range
+from cache_tool.store import ArrayReader
+
+
+class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
+    """A torch Dataset of (float32 (C, H, W) map, label), for one view of each image.
+
+    Reading is multi-threaded already. DataLoader workers need ``multiprocessing_context="spawn"``.
+    """
+
+    def __init__(self, artifact: Artifact, split: str, view: int = 0) -> None:
+        self._artifact, self._split, self._view = artifact, split, view
+        self._in_use = artifact.hold()
+        self._arrays = [ArrayReader(artifact.path, f"{split}/{name}") for name in ARRAYS]
+        self.labels = ArrayReader(artifact.path, f"{split}/labels")[...]
+        _, self.views, height, width, channels = self._arrays[0].shape
+        self.map_shape = (channels, height, width)
+        self.shard_rows, self.itemsize = self._arrays[0].shard_rows, self._arrays[0].dtype.itemsize
+        in_range("The view", view, 0, self.views - 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return CachedSplit, (self._artifact, self._split, self._view)
+
+    def __del__(self) -> None:
+        if hasattr(self, "_in_use"):
+            self._in_use.close()
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def view(self, view: int) -> "CachedSplit":
+        """The same images under another of the stored crops and flips."""
+        return CachedSplit(self._artifact, self._split, view)
+
+    @cached_property
+    def paths(self) -> list[str]:
+        """Each row's file, relative to the dataset's folder."""
+        import zarr
+
+        for name in ("zarr.json", "c.0"):  # zarr would read a missing chunk as empty strings.
+            self._artifact.file(f"{self._split}/paths/{name}")
+        return np.asarray(zarr.open_array(self._artifact.path / self._split / "paths", mode="r")[:]).tolist()
+
+    def read(self, rows: np.ndarray | slice, views: np.ndarray | slice | int) -> Coded:
+        """The stored codes, with the image and view dimensions merged into one."""
+        channels, height, width = self.map_shape
+        codes, scale, offset = (torch.from_numpy(array[rows, views]) for array in self._arrays)
+        return Coded(
+            codes.view(-1, height * width, channels), scale.view(-1, channels), offset.view(-1, channels)
+        )
+
+    def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, int]]:
+        rows = np.array([range(len(self))[index] for index in indices], np.int64)
+        maps = self.read(rows, self._view).values().unflatten(1, self.map_shape[1:]).permute(0, 3, 1, 2)
+        return list(zip(maps, self.labels[rows].tolist(), strict=True))
+
+    def __getitem__(self, index: int) -> tuple[Tensor, int]:
+        return self.__getitems__([index])[0]
+
+
+class OpenCache:
+    def __init__(self, artifact: Artifact) -> None:
+        self.classes: list[str] = artifact.read_json("zarr.json")["attributes"]["classes"]
+        self.train, self.test = CachedSplit(artifact, "train"), CachedSplit(artifact, "test")
+
+
+def open_cache(path: str | Path | Artifact) -> OpenCache:
+    """``.train`` and ``.test`` are torch Datasets with ``.paths`` and ``.labels``; ``.classes`` names the labels."""
+    artifact = Artifact.open(path, "caches")
+    if Workspace(artifact.path.parent.parent).is_stale(artifact):
+        raise CachetoolError(
+            f"{artifact.path} is stale: its base was trained again. Repeat `cachetool extract`."
+        )
+    for name in artifact.checksums["files"]:
+        if name.endswith("zarr.json"):  # Chunks carry their own checksums, and metadata does not.
+            artifact.file(name)
+    return OpenCache(artifact)

@@ -1,0 +1,72 @@
+"""cachetool.toml: where each dataset is, and its recipe."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from cache_tool.artifacts.artifact import FORMAT, check_format
+from cache_tool.artifacts.workspace import CONFIG, Workspace
+from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.files import write_whole
+from cache_tool.recipe import KEYS, Recipe, make_recipe
+
+
+@dataclass(frozen=True)
+class DatasetEntry:
+    path: Path
+    recipe: Recipe
+    skip_unreadable: bool
+    settings: dict[str, Any]  # The keys as written, apart from the path.
+
+
+def make_entry(path: Path, settings: dict[str, Any]) -> DatasetEntry:
+    for key in settings:
+        one_of("The key", key, ("path", "preset", "skip_unreadable", *KEYS))
+    recipe = dict(settings)
+    skip = recipe.pop("skip_unreadable", False)
+    one_of("The skip_unreadable setting", skip, (True, False))
+    return DatasetEntry(path, make_recipe(**recipe), skip, settings)
+
+
+def read_entries(workspace: Workspace) -> dict[str, DatasetEntry]:
+    file = workspace.path / CONFIG
+    if not file.exists():
+        return {}
+    where = str(file)
+    try:
+        document = tomllib.loads(file.read_text("utf-8-sig"))
+        in_range("format", document.setdefault("format", FORMAT), 1, 1_000_000)
+        check_format(document, file)
+        for key in document:
+            one_of("The key", key, ("format", "datasets"))
+        tables = document.get("datasets", {})
+        if not isinstance(tables, dict):
+            raise InputError("Each dataset needs a table [datasets.NAME].")
+        entries = {}
+        for name, table in tables.items():
+            where = f"{file}, [datasets.{name}]"
+            if not isinstance(table, dict) or not isinstance(table.get("path"), str):
+                raise InputError('It needs a line such as path = "/data/images".')
+            path = workspace.path / Path(table.pop("path")).expanduser()
+            entries[name] = make_entry(path, table)
+    except UnicodeDecodeError:
+        raise InputError(f"{file} is not UTF-8 text. Save it with the UTF-8 encoding.") from None
+    except (tomllib.TOMLDecodeError, InputError) as error:
+        raise InputError(f"{where}: {error}") from None
+    return entries
+
+
+def write_entry(workspace: Workspace, name: str, entry: DatasetEntry) -> None:
+    """Set one dataset's keys. The user's comments and the other entries stay as they are."""
+    import tomlkit
+
+    file = workspace.path / CONFIG
+    with workspace.lock("config"):
+        document = tomlkit.parse(file.read_text("utf-8-sig") if file.exists() else f"format = {FORMAT}\n")
+        table = document.setdefault("datasets", tomlkit.table(is_super_table=True)).setdefault(name, {})
+        inside = entry.path.is_relative_to(workspace.path)  # Such a dataset moves with the workspace.
+        table.update(
+            path=str(entry.path.relative_to(workspace.path) if inside else entry.path), **entry.settings
+        )
+        write_whole(file, tomlkit.dumps(document).encode())

@@ -1,0 +1,66 @@
+"""Decoding and resizing a dataset's images once, into a Zarr store."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from cache_tool import machine, store
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Summary
+from cache_tool.data import pictures
+from cache_tool.data.config import read_entries
+from cache_tool.data.steps import INDEX, SPLITS, Images
+from cache_tool.errors import CachetoolError
+from cache_tool.recipe import Preprocessing
+
+SHARDS_PER_PART = 4
+
+
+def read_unchanged(path: Path, digest: str, preprocessing: Preprocessing) -> np.ndarray:
+    """Decode a file, provided that it is still the one that the artifact's key stands for."""
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise CachetoolError(
+            f"{path} is needed and is gone. Restore it; if a dataset has moved, use `cachetool data add --replace`."
+        ) from None
+    if pictures.digest(content) != digest:
+        raise CachetoolError(f"{path} changed while the command ran. Repeat the command.")
+    return pictures.decode(content, preprocessing)
+
+
+def decode_dataset(step: Images, job: Job) -> Summary:
+    index = job.parent(step.dataset).read_json(INDEX)
+    entry = read_entries(job.workspace).get(step.dataset.name)
+    if entry is None:
+        raise CachetoolError(f"The dataset {step.dataset.name} is no longer in cachetool.toml. Add it again.")
+    root = entry.path.parent if entry.path.is_file() else entry.path
+    side = step.preprocessing.resize
+    shard = store.rows_per_shard(3 * side * side)
+    store.create_group(job.folder, classes=index["classes"])
+    parts = {}
+    for split in SPLITS:
+        columns = index["splits"][split]
+        count = len(columns["paths"])
+        store.create_group(job.folder / split)
+        dimensions = {"image": count, "y": side, "x": side, "colour": 3}
+        store.create_array(job.folder / split / "pixels", dimensions, "uint8", shard, [1])
+        store.write_array(job.folder / split / "labels", np.array(columns["labels"], np.int64), ["image"])
+        for start in range(0, count, SHARDS_PER_PART * shard):
+            span = slice(start, start + SHARDS_PER_PART * shard)
+            files = list(zip(columns["paths"][span], columns["digests"][span], strict=True))
+            parts[f"{split}-{start}"] = partial(_decode_part, root, split, start, files, step.preprocessing)
+    job.spread(f"Decoding {step.title}", parts)
+    return {}
+
+
+def _decode_part(
+    root: Path, split: str, start: int, files: list[tuple[str, str]], preprocessing: Preprocessing, job: Job
+) -> Summary:
+    writer = store.ShardWriter(job.folder, f"{split}/pixels")
+    decoded = machine.in_parallel(lambda file: read_unchanged(root / file[0], file[1], preprocessing), files)
+    row = np.dtype((np.uint8, (preprocessing.resize, preprocessing.resize, 3)))
+    for first in range(0, len(files), writer.shard_rows):
+        writer.write(start + first, np.fromiter(decoded, row, min(writer.shard_rows, len(files) - first)))
+    return {"files": writer.finish()}

@@ -1,0 +1,181 @@
+"""Comparing a dataset's files with what was last seen, reading only those that changed."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cache_tool import machine, progress
+from cache_tool.artifacts.artifact import read_sealed, sealed
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.listing import Entry, Listing
+from cache_tool.data.splitting import make_split
+from cache_tool.data.table import read_table
+from cache_tool.data.trees import read_tree
+from cache_tool.errors import InputError
+from cache_tool.files import fingerprint, write_json
+
+MAX_CLASSES = 30_000
+
+
+class Seen(NamedTuple):
+    stamp: str  # Size and times. Empty if the file was too fresh for its times to show the next change.
+    digest: str
+    picture: str
+    problem: str
+    label: str = ""
+    side: str = ""
+
+
+@dataclass
+class Scan:
+    root: str
+    signature: str  # Of the listing and the stamps. While it holds, nothing has changed.
+    files: dict[str, Seen]
+    facts: dict[str, Any]  # The fields of the Dataset step.
+
+    @staticmethod
+    def _path(workspace: Workspace, name: str) -> Path:
+        return workspace.path / "scans" / f"{fingerprint(name)}.json"
+
+    @classmethod
+    def load(cls, workspace: Workspace, name: str) -> "Scan | None":
+        record = read_sealed(cls._path(workspace, name))
+        if record is None:
+            return None
+        files = {path: Seen(*row) for path, row in record["files"].items()}
+        return cls(record["root"], record["signature"], files, record["facts"])
+
+    def save(self, workspace: Workspace, name: str) -> None:
+        write_json(self._path(workspace, name), sealed(vars(self)))
+
+    def index(self) -> "Index":
+        used = sorted((path, seen) for path, seen in self.files.items() if seen.side)
+        classes = sorted({seen.label for _, seen in used})
+        number = {name: label for label, name in enumerate(classes)}
+        splits = {}
+        for side in ("train", "test"):
+            rows = [(path, seen) for path, seen in used if seen.side == side]
+            splits[side] = {
+                "paths": [path for path, _ in rows],
+                "labels": [number[seen.label] for _, seen in rows],
+                "digests": [seen.digest for _, seen in rows],
+            }
+        return Index(classes, splits)
+
+
+@dataclass(frozen=True)
+class Index:
+    """All that identifies a dataset. Every later array has its rows in this order."""
+
+    classes: list[str]
+    splits: dict[str, dict[str, list[Any]]]
+
+    def record(self) -> dict[str, Any]:
+        return vars(self)
+
+
+def list_dataset(path: Path) -> Listing:
+    return read_tree(path) if path.is_dir() else read_table(path)
+
+
+def stamp_files(listing: Listing) -> list[str | None]:
+    """Each entry's stamp, or None for a file that is not there. ctime shows even an edit that restores mtime."""
+    now = time.time_ns()
+    stamps: list[str | None] = []
+    root = str(listing.root)
+    for entry in listing.entries:
+        try:
+            stat = os.stat(f"{root}/{entry.path}")
+        except (FileNotFoundError, NotADirectoryError):
+            stamps.append(None)
+            continue
+        tick = 20_000_000 if stat.st_ctime_ns % 1_000_000_000 else 2_000_000_000
+        fresh = abs(now - stat.st_ctime_ns) < tick
+        stamps.append("" if fresh else f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
+    return stamps
+
+
+def signature(listing: Listing, stamps: Sequence[str | None], skip_unreadable: bool) -> str:
+    return "" if "" in stamps else fingerprint([listing.entries, stamps, skip_unreadable])
+
+
+def inspect_files(listing: Listing, stamps: Sequence[str | None], earlier: Scan | None) -> dict[str, Seen]:
+    classes = len({entry.label for entry in listing.entries})
+    if classes > MAX_CLASSES:
+        raise InputError(f"{listing.root} has {classes:,} classes, and the limit is {MAX_CLASSES:,}.")
+    known = earlier.files if earlier else {}
+    files, changed = {}, []
+    for entry, stamp in zip(listing.entries, stamps, strict=True):
+        if stamp is None:
+            files[entry.path] = Seen("", "", "", "the file does not exist")
+        elif stamp and entry.path in known and known[entry.path].stamp == stamp:
+            files[entry.path] = Seen(*known[entry.path][:4])
+        else:
+            changed.append((entry.path, stamp))
+    if changed:
+        from cache_tool.data.pictures import inspect
+
+        found = machine.in_parallel(inspect, [f"{listing.root}/{path}" for path, _ in changed])
+        with progress.listener.track(f"Checking {len(changed):,} images", len(changed)) as advance:
+            for (path, stamp), inspection in zip(changed, found, strict=True):
+                files[path] = Seen(stamp, *inspection)
+                advance(1)
+    return files
+
+
+def assign_sides(listing: Listing, files: dict[str, Seen], earlier: Scan | None) -> None:
+    """Give each readable file its label and side, and refuse a dataset that cannot be trained and tested."""
+    entries = [entry for entry in listing.entries if not files[entry.path].problem]
+    if len({entry.label for entry in entries}) < 2:
+        found = f"only the class {entries[0].label!r}" if entries else "no images in class folders"
+        raise InputError(
+            f"{listing.root} has {found}. A dataset needs two classes or more, one folder for each."
+        )
+    sides = [entry.split for entry in entries]
+    if all(sides):
+        _check_groups(listing, entries)
+    else:
+        before = earlier.files if earlier else {}
+        by_picture = {seen.picture: seen.side for seen in before.values() if seen.side}
+        by_path = {
+            path: seen.side for path, seen in before.items() if earlier and earlier.root == str(listing.root)
+        }
+        pictures = [files[entry.path].picture for entry in entries]
+        kept = [
+            by_picture.get(picture) or by_path.get(e.path, "")
+            for e, picture in zip(entries, pictures, strict=True)
+        ]
+        sides = make_split([e.label for e in entries], pictures, [e.group for e in entries], kept)
+        _check_groups(
+            listing, [entry._replace(split=side) for entry, side in zip(entries, sides, strict=True)]
+        )
+    trained = {entry.label for entry, side in zip(entries, sides, strict=True) if side == "train"}
+    if untrained := sorted({entry.label for entry in entries} - trained):
+        raise InputError(
+            f"In {listing.root}, these classes have test images only: {', '.join(untrained[:20])}."
+        )
+    if "test" not in sides:
+        raise InputError(f"{listing.root} has too few distinct images or groups to set a test split aside.")
+    for entry, side in zip(entries, sides, strict=True):
+        files[entry.path] = files[entry.path]._replace(label=entry.label, side=side)
+
+
+def _check_groups(listing: Listing, entries: list[Entry]) -> None:
+    sides = Counter(group for group, _ in {(entry.group, entry.split) for entry in entries if entry.group})
+    if both := sorted(group for group, count in sides.items() if count > 1):
+        raise InputError(
+            f"In {listing.root}, these groups would be in both train and test: {', '.join(both[:20])}. Give each "
+            "group one side in the split column, or add the dataset under a new name for a new split."
+        )
+
+
+def shared_pictures(files: dict[str, Seen]) -> list[tuple[str, str]]:
+    """Pairs of a training and a test file that show the same picture."""
+    trained = {seen.picture: path for path, seen in files.items() if seen.side == "train"}
+    return [
+        (trained[s.picture], path) for path, s in files.items() if s.side == "test" and s.picture in trained
+    ]

@@ -1,0 +1,80 @@
+"""The first two artifacts: a dataset's index, and its decoded images."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.data.scanning import Scan
+from cache_tool.errors import CachetoolError
+from cache_tool.files import fingerprint, write_json
+from cache_tool.recipe import Preprocessing
+
+SPLITS = ("train", "test")
+INDEX = "index.json"
+
+
+@dataclass(frozen=True)
+class Dataset(Step):
+    """Classes, and each split's paths, labels and file hashes."""
+
+    kind = "datasets"
+    name: str
+    content: str
+    classes: int
+    train: int
+    test: int
+    density: float  # Compressed over raw size of its pixels.
+    file_bytes: int
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"content": self.content}
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(0.1, 80 * (self.train + self.test))
+
+    def build(self, job: Job) -> Summary:
+        scan = Scan.load(job.workspace, self.name)
+        index = scan.index().record() if scan else None
+        if fingerprint(index) != self.content:
+            raise CachetoolError(f"The images of {self.name} have changed since. Repeat the command.")
+        write_json(job.folder / INDEX, index)
+        return {}
+
+
+@dataclass(frozen=True)
+class Images(Step):
+    kind = "images"
+    dataset: Dataset
+    preprocessing: Preprocessing
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset.name} {self.preprocessing.resize}px"
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.dataset,)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        spec = asdict(self.preprocessing)
+        return spec | {"size": None} if self.preprocessing.square_first else spec
+
+    @property
+    def cost(self) -> Cost:
+        count, pixels = self.dataset.train + self.dataset.test, self.preprocessing.resize**2
+        seconds = 4e-4 + 1.5e-8 * pixels + 8e-9 * self.dataset.file_bytes
+        return Cost(count * seconds, count * 3 * pixels * min(1, 1.1 * self.dataset.density))
+
+    def build(self, job: Job) -> Summary:
+        from cache_tool.data.decoding import decode_dataset
+
+        return decode_dataset(self, job)

@@ -1,0 +1,50 @@
+"""The base: a ResNet whose last feature map sees only an ERF-sized patch of the image."""
+
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from cache_tool.artifacts.artifact import WEIGHTS, Artifact
+from cache_tool.errors import in_range
+from cache_tool.networks.architecture import base_units, take_strides_early
+from cache_tool.networks.layers import Head, NormalisedConv, Unit
+
+
+class Stem(NormalisedConv):
+    def forward(self, images: Tensor) -> Tensor:
+        return super().forward(images.mul(4).sub_(2)).relu_()
+
+
+class BaseNet(nn.Module):
+    """Takes (N, 3, H, W) RGB in [0, 1], and gives logits.
+
+    ``dense=True`` computes every position of every unit, as the textbook network does. The weights and
+    the last map are the same, and it is slower.
+    """
+
+    def __init__(self, erf: int, classes: int, width: float = 1.0, *, dense: bool = False) -> None:
+        super().__init__()
+        in_range("width", width, 0.01, 32, whole=False)
+        units = base_units(erf, width)
+        stride, units = (1, units) if dense else take_strides_early(units)
+        self.trunk = nn.Sequential(Stem(3, units[0].inputs, 3, stride), *map(Unit, units))
+        self.head = Head(units[-1].outputs, classes)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward_features(self, images: Tensor) -> Tensor:
+        """The last map: (N, 1024 x width, H / 8, W / 8)."""
+        return self.trunk(images)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(self.forward_features(images))
+
+
+def load_base(path: str | Path | Artifact, *, dense: bool = False) -> BaseNet:
+    """A trained base, in eval mode."""
+    artifact = Artifact.open(path, "bases")
+    with torch.random.fork_rng(devices=[]):
+        network = BaseNet(**artifact.summary["network"], dense=dense)
+    network.load_state_dict(load_file(artifact.file(WEIGHTS)))
+    return network.eval()

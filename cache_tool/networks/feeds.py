@@ -1,0 +1,95 @@
+"""What the training loop draws batches from, and the feed of augmented images."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache_tool import machine
+from cache_tool.data.steps import SPLITS
+from cache_tool.networks.devices import send, staged
+from cache_tool.recipe import Preprocessing
+from cache_tool.store import ArrayReader
+
+
+class Draw(NamedTuple):
+    """One batch. Its seed decides the augmentation, so a batch is the same whenever and however it is read."""
+
+    rows: np.ndarray
+    seed: tuple[int, ...] = ()
+
+
+class Feed(Protocol):
+    labels: dict[str, np.ndarray]
+
+    def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Any]: ...
+
+
+def in_order(rows: np.ndarray, batch: int) -> list[Draw]:
+    return [Draw(rows[start : start + batch]) for start in range(0, len(rows), batch)]
+
+
+def read_labels(artifact: Path) -> dict[str, np.ndarray]:
+    return {split: ArrayReader(artifact, f"{split}/labels")[...] for split in SPLITS}
+
+
+def crop(images: Iterable[np.ndarray], places: np.ndarray, size: int) -> np.ndarray:
+    """Cut (size, size, 3) out of each image. A row of ``places`` is (top, left, flipped)."""
+    crops = np.empty((len(places), size, size, 3), np.uint8)
+    for out, image, (top, left, flipped) in zip(crops, images, places.tolist(), strict=True):
+        window = image[top : top + size, left : left + size]
+        if flipped:
+            for colour in range(3):  # Whole rows of one colour copy faster than three-byte pixels.
+                out[..., colour] = window[:, ::-1, colour]
+        else:
+            out[...] = window
+    return crops
+
+
+def centred(count: int, preprocessing: Preprocessing) -> np.ndarray:
+    return np.tile([preprocessing.margin, preprocessing.margin, 0], (count, 1))
+
+
+def random_places(
+    rng: np.random.Generator, count: int, preprocessing: Preprocessing, flip: bool
+) -> np.ndarray:
+    slack = preprocessing.resize - preprocessing.size + 1
+    return rng.integers([slack, slack, 1 + flip], size=(count, 3))
+
+
+def to_images(pixels: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """(N, H, W, 3) uint8 to channels-last (N, 3, H, W) in [0, 1]."""
+    return send(pixels, device).permute(0, 3, 1, 2).float().div_(255)
+
+
+class ImageFeed:
+    """Random crops and flips of the training images, and centre crops of the test images."""
+
+    def __init__(self, images: Path, preprocessing: Preprocessing, flip: bool, device: torch.device) -> None:
+        self.labels = read_labels(images)
+        self._preprocessing, self._flip, self._device = preprocessing, flip, device
+        readers = {split: ArrayReader(images, f"{split}/pixels") for split in SPLITS}
+        fits = sum(np.prod(reader.shape) for reader in readers.values()) < machine.spare_memory() / 2
+        self._pixels = {split: reader.whole() if fits else reader for split, reader in readers.items()}
+        self._threads = 0 if fits and device.type == "cpu" else min(4, machine.cores())
+
+    def _read(self, split: str, draw: Draw) -> Tensor:
+        count = len(draw.rows)
+        if split == "train":
+            places = random_places(np.random.default_rng(draw.seed), count, self._preprocessing, self._flip)
+        else:
+            places = centred(count, self._preprocessing)
+        return staged(crop(self._pixels[split][draw.rows], places, self._preprocessing.size), self._device)
+
+    def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Tensor]:
+        for pixels in machine.ahead(lambda draw: self._read(split, draw), draws, self._threads):
+            yield to_images(pixels, self._device)
+
+
+def centre_crops(images: Path, rows: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
+    """The given test images as networks see them, (N, size, size, 3) uint8."""
+    window = slice(preprocessing.margin, preprocessing.margin + preprocessing.size)
+    return np.ascontiguousarray(ArrayReader(images, "test/pixels")[rows][:, window, window])

@@ -1,0 +1,51 @@
+"""The layers that bases and follow-ups are made of. All of them keep tensors channels-last."""
+
+from torch import Tensor, nn
+
+from cache_tool.networks.architecture import UnitShape
+
+
+def thin(maps: Tensor, stride: int) -> Tensor:
+    """Every ``stride``-th row and column. Slicing the NHWC view keeps the gradient channels-last too."""
+    if stride == 1:
+        return maps
+    return maps.permute(0, 2, 3, 1)[:, ::stride, ::stride].contiguous().permute(0, 3, 1, 2)
+
+
+def pool(maps: Tensor) -> Tensor:
+    """Global average pooling. ``mean`` would divide the gradient after expanding it, into the wrong layout."""
+    return maps.permute(0, 2, 3, 1).flatten(1, 2).sum(1) / (maps.shape[2] * maps.shape[3])
+
+
+class NormalisedConv(nn.Module):
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+        super().__init__()
+        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
+        self.norm = nn.BatchNorm2d(outputs)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = self.conv(maps)
+        # With fewer channels than a bfloat16 vector holds, the CPU's BatchNorm falls back to scalar code.
+        return self.norm(maps.float() if self.training and maps.shape[1] < 16 else maps)
+
+
+class Unit(nn.Module):
+    def __init__(self, shape: UnitShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.reduce = NormalisedConv(shape.inputs, shape.middle)
+        self.mix = NormalisedConv(shape.middle, shape.middle, shape.kernel, shape.thinning)
+        self.expand = NormalisedConv(shape.middle, shape.outputs)
+        self.shortcut = NormalisedConv(shape.inputs, shape.outputs) if shape.projects else nn.Identity()
+
+    def forward(self, maps: Tensor) -> Tensor:
+        maps = thin(maps, self.shape.stride)
+        shortcut = self.shortcut(thin(maps, self.shape.thinning))
+        return self.expand(self.mix(self.reduce(maps).relu_()).relu_()).add_(shortcut).relu_()
+
+
+class Head(nn.Linear):
+    """Global average pooling and a linear classifier."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return super().forward(pool(maps))

@@ -1,0 +1,125 @@
+"""One network in training: its optimiser state, its checkpoint and its finished files."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+from torch.optim.sgd import sgd
+
+from cache_tool import progress
+from cache_tool.artifacts.artifact import WEIGHTS
+from cache_tool.artifacts.job import Job
+from cache_tool.errors import CachetoolError
+from cache_tool.files import write_whole
+from cache_tool.networks.devices import mixed_precision
+
+
+def serialise(tensors: dict[str, Tensor]) -> bytes:
+    return save(
+        {
+            name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
+            for name, value in tensors.items()
+        }
+    )
+
+
+@dataclass
+class Learner:
+    title: str
+    network: nn.Module
+    job: Job
+    logits: Callable[[Any], Tensor]  # From a batch of the feed, through ``network``.
+    steps: int = 0  # Batches trained on so far.
+    seconds: float = 0.0
+    curve: list[dict[str, float]] = field(default_factory=list)
+
+    def start(self, device: torch.device) -> None:
+        """Move to the device, and continue from the checkpoint if there is one."""
+        self._device = device
+        self.network.to(device)
+        self._parameters = [parameter for parameter in self.network.parameters() if parameter.requires_grad]
+        self._momenta = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._totals = torch.zeros(2, device=device)  # This epoch's summed loss and right answers.
+        try:
+            saved = load(self._checkpoint.read_bytes())
+        except FileNotFoundError:
+            return
+        except SafetensorError:
+            progress.listener.warn(
+                f"The checkpoint of {self.title} is damaged, so its training starts again."
+            )
+            return
+        for name, tensor in self._state().items():
+            tensor.copy_(saved[name])
+        self.steps, self.seconds, self.curve = json.loads(saved["progress"].numpy().tobytes())
+
+    @property
+    def _checkpoint(self) -> Path:
+        return self.job.scratch / "checkpoint.safetensors"
+
+    def _state(self) -> dict[str, Tensor]:
+        weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
+        return (
+            weights
+            | {f"momentum.{n}": tensor for n, tensor in enumerate(self._momenta)}
+            | {"totals": self._totals}
+        )
+
+    def step(self, batch: Any, labels: Tensor, rate: float) -> None:
+        """One step of SGD. Nothing here waits for the device."""
+        with mixed_precision(self._device):
+            logits = self.logits(batch)
+            loss = cross_entropy(logits, labels)
+        gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        with torch.no_grad():
+            # The fused kernel pairs elements by address, so a gradient must be laid out like its parameter.
+            laid_out = [
+                gradient
+                if _order(gradient) == _order(parameter)
+                else torch.empty_like(parameter).copy_(gradient)
+                for gradient, parameter in zip(gradients, self._parameters, strict=True)
+            ]
+            # The functional form, because constructing an Optimizer imports the compiler: two seconds.
+            sgd(
+                list(self._parameters), laid_out, list(self._momenta), fused=self._device.type != "mps",
+                lr=rate, momentum=0.9, weight_decay=0.0, dampening=0.0, nesterov=False, maximize=False,
+            )  # fmt: skip
+            self._totals += torch.stack(
+                [loss.float() * len(labels), (logits.argmax(1) == labels).sum().float()]
+            )
+        self.steps += 1
+
+    def end_epoch(self, images: int, rate: float, accuracy: float) -> None:
+        loss, right = (self._totals / images).tolist()
+        self._totals.zero_()
+        point = {"loss": loss, "train_accuracy": right, "test_accuracy": accuracy, "learning_rate": rate}
+        self.curve.append({"epoch": len(self.curve) + 1, **point})
+
+    def require_finite(self) -> None:
+        if not torch.stack([tensor.isfinite().all() for tensor in self._state().values()]).all():
+            raise CachetoolError(
+                f"The loss of {self.title} is no longer finite, so nothing was saved. "
+                "Lower the rate with `cachetool data add NAME PATH --learning-rate X`."
+            )
+
+    def save_checkpoint(self) -> None:
+        self.require_finite()
+        position = json.dumps([self.steps, self.seconds, self.curve]).encode()
+        extra = {"progress": torch.from_numpy(np.frombuffer(position, np.uint8).copy())}
+        write_whole(self._checkpoint, serialise(self._state() | extra))
+
+    def save_weights(self) -> None:
+        self.require_finite()
+        write_whole(self.job.folder / WEIGHTS, serialise(self.network.state_dict()))
+
+
+def _order(tensor: Tensor) -> list[int]:
+    return [stride for stride, length in zip(tensor.stride(), tensor.shape, strict=True) if length > 1]

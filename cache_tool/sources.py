@@ -1,0 +1,170 @@
+"""Sources of feature maps. All that comes after training takes a source, and never asks what kind it is."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.data.steps import Dataset, Images
+from cache_tool.networks import architecture
+from cache_tool.networks.architecture import Load
+from cache_tool.recipe import Preprocessing, Schedule
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class Source(Step):
+    """A frozen network. Its artifact's manifest has the hash of its weights."""
+
+    preprocessing: Preprocessing
+
+    @property
+    def label(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def map_shape(self) -> tuple[int, int, int]:
+        """Channels, height and width."""
+        raise NotImplementedError
+
+    @property
+    def field(self) -> int:
+        """The side of a position's receptive field, in pixels."""
+        raise NotImplementedError
+
+    @property
+    def load(self) -> Load:
+        raise NotImplementedError
+
+    @property
+    def has_head(self) -> bool:
+        """Whether its artifact is also a scored classifier of the dataset, which ``head`` then gives."""
+        return False
+
+    @property
+    def caveat(self) -> str:
+        """Why scrambling this source's maps understates its use of position, if it does."""
+        if self.field < self.preprocessing.size:
+            return ""
+        return (
+            f"Each position of {self.label} sees the whole image, so positions are inside its features and "
+            "scrambling understates their use."
+        )
+
+    def followup_shape(self, width: float) -> tuple[int, int]:
+        """The channels of its follow-ups at a recipe's width, and how many spatial units have a stride."""
+        raise NotImplementedError
+
+    def features(self, artifact: Artifact) -> "nn.Module":
+        """The eval-mode network from (N, 3, size, size) RGB in [0, 1] to (N, channels, height, width)."""
+        raise NotImplementedError
+
+    def stages(self, artifact: Artifact) -> "dict[str, nn.Module]":
+        """The same network as consecutive named stages, each with its full output."""
+        return {"map": self.features(artifact)}
+
+    def head(self, artifact: Artifact) -> "nn.Module":
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Base(Source):
+    kind = "bases"
+    dataset: Dataset
+    erf: int
+    width: float
+    schedule: Schedule
+    seed: int
+    wide: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"erf{self.erf}" + "-wide" * self.wide
+
+    @property
+    def title(self) -> str:
+        return f"{self.dataset.name} {self.label} seed{self.seed}"
+
+    @property
+    def images(self) -> Images:
+        return Images(self.dataset, self.preprocessing)
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.images,)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        network = {"erf": self.erf, "width": self.width, "size": self.preprocessing.size}
+        return network | asdict(self.schedule) | {"seed": self.seed}
+
+    @property
+    def map_shape(self) -> tuple[int, int, int]:
+        side = architecture.reduced(self.preprocessing.size, architecture.BASE_STRIDE)
+        return architecture.scaled(1024, self.width), side, side
+
+    @property
+    def field(self) -> int:
+        return self.erf
+
+    @property
+    def load(self) -> Load:
+        return architecture.base_load(self.erf, self.width, self.preprocessing.size)
+
+    @property
+    def has_head(self) -> bool:
+        return True
+
+    @property
+    def cost(self) -> Cost:
+        parameters = architecture.base_parameters(self.erf, self.width, self.dataset.classes)
+        return Cost(training_work(self.load, self.dataset, self.schedule), 4 * parameters)
+
+    def followup_shape(self, width: float) -> tuple[int, int]:
+        return self.map_shape[0], 2
+
+    def features(self, artifact: Artifact) -> "nn.Module":
+        from cache_tool.networks.base import load_base
+
+        return load_base(artifact).trunk
+
+    def stages(self, artifact: Artifact) -> "dict[str, nn.Module]":
+        from cache_tool.networks.base import load_base
+
+        trunk = load_base(artifact, dense=True).trunk
+        return {"unit1": trunk[:2]} | {f"unit{place}": trunk[place] for place in range(2, len(trunk))}
+
+    def head(self, artifact: Artifact) -> "nn.Module":
+        from cache_tool.networks.base import load_base
+
+        return load_base(artifact).head
+
+    def compute(self, job: Job) -> Summary:
+        import torch
+
+        from cache_tool.networks.base import BaseNet
+        from cache_tool.networks.devices import computing
+        from cache_tool.networks.feeds import ImageFeed
+        from cache_tool.networks.learner import Learner
+        from cache_tool.networks.training import fit
+
+        with computing(job.device) as device:
+            torch.manual_seed(self.seed)
+            network = BaseNet(self.erf, self.dataset.classes, self.width)
+            feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
+            (summary,) = fit(
+                [Learner(self.title, network, job, network)], feed, self.schedule, self.seed, device
+            )
+        return summary | {"network": {"erf": self.erf, "classes": self.dataset.classes, "width": self.width}}
+
+
+def training_work(load: Load, dataset: Dataset, schedule: Schedule) -> float:
+    """Seconds on one core to train and score a network, its learning curve included."""
+    curve = min(256, dataset.train) + min(512, dataset.test)
+    scored = schedule.epochs * curve + min(2048, dataset.train) + dataset.test
+    overhead = 8e-3 / schedule.batch  # Python's share of a step.
+    return 2 + schedule.epochs * dataset.train * (load.training + overhead) + 2 * scored * load.inference

@@ -1,0 +1,40 @@
+"""The user's own nn.Module as a follow-up."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.cache.steps import Trial
+from cache_tool.errors import InputError
+from cache_tool.networks.freezing import probe
+from cache_tool.networks.identity import identify
+from followup.steps import Custom
+
+
+def _copy(network: nn.Module, channels: int, classes: int) -> nn.Module:
+    return copy.deepcopy(network).cpu()
+
+
+def identify_network(workspace: Workspace, network: Any, trial: Trial) -> Custom:
+    """``network`` is a module, or a function or class that makes one from (channels, classes)."""
+    if not callable(network):
+        raise InputError(
+            f"network= must be an nn.Module or make one from (channels, classes), not {network!r}."
+        )
+    make = partial(_copy, network) if isinstance(network, nn.Module) else network
+    shape, classes = trial.source.map_shape, trial.dataset.classes
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        module, maps = make(shape[0], classes), 4 * probe((4, *shape)) - 1
+        wanted = f"network= must turn maps of shape {tuple(maps.shape)} into logits of shape {(4, classes)}"
+        try:
+            outputs = [copy.deepcopy(module).train(mode)(maps).detach() for mode in (False, True)]
+        except (RuntimeError, AttributeError) as error:
+            raise InputError(f"{wanted}: {error}") from error
+    if outputs[0].shape != (4, classes):
+        raise InputError(f"{wanted}, and it gives {tuple(outputs[0].shape)}.")
+    return Custom(type(module).__name__, identify(workspace, module, outputs), make)

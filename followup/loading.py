@@ -1,0 +1,56 @@
+"""Trained follow-ups, back from the workspace."""
+
+from collections import OrderedDict
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.torch import load_file
+from torch import nn
+
+from cache_tool.artifacts.artifact import WEIGHTS, Artifact
+from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.errors import CachetoolError, InputError
+from followup.custom import identify_network
+from followup.networks import Permute
+from followup.steps import INTACT, FollowUp
+from followup.training import PERMUTATION, new_network
+
+
+def load_network(step: FollowUp, artifact: Artifact) -> nn.Module:
+    network = new_network(step)
+    network.load_state_dict(load_file(artifact.file(WEIGHTS)))
+    return network.eval()
+
+
+def load_head(step: FollowUp, artifact: Artifact) -> nn.Module:
+    permute = nn.Identity() if step.scramble == INTACT else Permute(np.load(artifact.file(PERMUTATION)))
+    return nn.Sequential(OrderedDict(permute=permute, network=load_network(step, artifact))).eval()
+
+
+def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = None) -> nn.Module:
+    """Source, permutation and follow-up as one eval-mode classifier of (N, 3, size, size) RGB in [0, 1].
+
+    A workspace stores no code, so a follow-up or backbone of your own is passed again as it was in training.
+    """
+    artifact = Artifact.open(path, "followups")
+    workspace = Workspace(artifact.path.parent.parent)
+    if workspace.is_stale(artifact):
+        raise CachetoolError(
+            f"{artifact.path} is stale: its base was trained again. Repeat `cachetool followup`."
+        )
+    step: FollowUp = from_record(artifact.manifest["step"])
+    if network is not None:
+        given = identify_network(workspace, network, step.trial)
+        if isinstance(step.network, str) or given.identity != step.network.identity:
+            raise InputError(f"network= is not the module that {artifact.path} was trained with.")
+        step = replace(step, network=given)
+    source = step.trial.source
+    if backbone is not None:
+        from cache_tool.backbones.registry import with_module
+
+        source = with_module(workspace, source, backbone)
+    parts = OrderedDict(source=source.features(workspace.get(source)), followup=load_head(step, artifact))
+    return nn.Sequential(parts).eval()

@@ -1,0 +1,61 @@
+"""Follow-up networks, and the permutation in front of them."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cache_tool.cache.quantising import as_vectors
+from cache_tool.networks.architecture import take_strides_early
+from cache_tool.networks.layers import Unit, pool, thin
+from followup.shapes import followup_units
+
+
+class FollowUpNet(nn.Module):
+    """Takes (N, channels, H, W) maps, and gives logits.
+
+    ``spatial`` is four 3x3 units, of which the first ``strides`` have stride 2. ``pointwise`` is four
+    1x1 units, so it cannot use position. ``linear`` classifies the standardised pooled map.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        classes: int,
+        kind: str = "spatial",
+        *,
+        width: int | None = None,
+        strides: int = 2,
+    ) -> None:
+        super().__init__()
+        self.stride, units = take_strides_early(followup_units(kind, channels, width or channels, strides))
+        self.units = nn.Sequential(*map(Unit, units))
+        self.standardise = nn.Identity() if units else nn.BatchNorm1d(channels, affine=False)
+        self.classifier = nn.Linear(units[-1].outputs if units else channels, classes)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward_features(self, maps: Tensor) -> Tensor:
+        return self.units(thin(maps, self.stride))
+
+    def forward_thinned(self, maps: Tensor) -> Tensor:
+        """Logits from only the positions that the network reads: every ``stride``-th row and column."""
+        return self.classifier(self.standardise(pool(self.units(maps))))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.forward_thinned(thin(maps, self.stride))
+
+
+class Permute(nn.Module):
+    """Moves whole feature vectors: output position ``i`` takes input position ``indices[i]``."""
+
+    indices: Tensor
+
+    def __init__(self, indices: np.ndarray) -> None:
+        super().__init__()
+        self.register_buffer("indices", torch.from_numpy(indices))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[2] * maps.shape[3] != len(self.indices):
+            raise ValueError(
+                f"This permutation has {len(self.indices)} positions. Use images of the training size."
+            )
+        return as_vectors(maps).index_select(1, self.indices).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)

@@ -1,0 +1,58 @@
+"""Test-time scrambles: every repeat of every scramble, in one pass over the test cache."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from cache_tool import progress
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Summary
+from cache_tool.cache.reading import open_cache
+from cache_tool.files import fingerprint
+from cache_tool.networks.devices import computing, send
+from cache_tool.networks.feeds import in_order
+from cache_tool.networks.predictions import save_predictions
+from followup.feeds import CacheFeed
+from followup.loading import load_network
+from followup.permutations import draw
+from followup.steps import ScrambleTest
+from followup.training import reader
+
+BATCH = 128
+
+
+@torch.no_grad()
+def score_together(steps: Sequence[ScrambleTest], jobs: Sequence[Job]) -> list[Summary]:
+    followup, job = steps[0].followup, jobs[0]
+    shape = followup.trial.source.map_shape[1:]
+    with computing(job.device) as device:
+        grid, forward = reader(followup, load_network(followup, job.parent(followup)).to(device))
+        feed = CacheFeed(
+            open_cache(job.parent(followup.trial.cache)), np.arange(np.prod(shape)), device, None
+        )
+        labels = feed.labels["test"]
+        # Each repeat has its own stream of permutations, so none depends on what else is being scored.
+        streams = [
+            (
+                step.scramble,
+                np.random.default_rng(
+                    [followup.trial.seed, repeat, int(fingerprint(str(step.scramble)), 16)]
+                ),
+            )
+            for step in steps
+            for repeat in range(step.repeats)
+        ]
+        found = []
+        with progress.listener.track(f"Scrambling the test maps of {followup.title}", len(labels)) as advance:
+            for maps in feed.batches("test", in_order(np.arange(len(labels)), BATCH)):
+                count = len(maps.vectors)
+                positions = (
+                    send(grid(draw(scramble, shape, rng, count)), device) for scramble, rng in streams
+                )
+                found.append(torch.stack([forward(maps.take(some)).argmax(1) for some in positions]))
+                advance(count)
+        predicted = torch.cat(found, 1).cpu().split([step.repeats for step in steps])
+    return [
+        save_predictions(job.folder, own.numpy(), labels) for job, own in zip(jobs, predicted, strict=True)
+    ]

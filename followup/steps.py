@@ -1,0 +1,212 @@
+"""The artifacts of this package: follow-ups, their scores under test-time scrambles, and ablations."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.cache.steps import Trial
+from cache_tool.networks.architecture import Load, units_load
+from cache_tool.request import title_of
+from cache_tool.sources import Source, training_work
+from followup.scrambles import Scramble, curve_points
+from followup.shapes import followup_units
+
+if TYPE_CHECKING:
+    from torch import nn
+
+CONDITIONS = ("base", "spatial", "pointwise", "scrambled", "test-global", "test-local")
+INTACT = Scramble()
+REPEATS = 5
+
+
+@dataclass(frozen=True)
+class Custom:
+    """A user's follow-up. ``identity`` changes when its code, its settings or its initial weights do."""
+
+    name: str
+    identity: str
+    make: "Callable[[int, int], nn.Module] | None" = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class FollowUp(Step):
+    kind = "followups"
+    trial: Trial
+    network: str | Custom = "spatial"
+    scramble: Scramble = INTACT
+    cached: bool = True
+
+    @property
+    def title(self) -> str:
+        name = self.network if isinstance(self.network, str) else self.network.name
+        scrambled = f" {self.scramble}" if self.scramble != INTACT else ""
+        return f"{self.trial.title} {name}{scrambled}" + ("" if self.cached else " no-cache")
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.trial.cache,) if self.cached else (self.trial.images, self.trial.source)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.trial.source.followup_shape(self.trial.recipe.width)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        network = [self.network, *self.shape] if isinstance(self.network, str) else self.network.identity
+        training = asdict(self.trial.recipe.schedule) | {"seed": self.trial.seed}
+        return {"network": network, "scramble": asdict(self.scramble)} | training
+
+    @property
+    def company(self) -> str:
+        return f"{self.kind} {self.parents[-1].id} {self.trial.seed} {self.trial.recipe.schedule}"
+
+    @property
+    def load(self) -> Load:
+        channels, height, width = self.trial.source.map_shape
+        kind = self.network if isinstance(self.network, str) else "pointwise"
+        read = channels * height * width / (4 if kind == "spatial" else 1)
+        return Load(0, read) + units_load(followup_units(kind, channels, *self.shape), height, width)
+
+    @property
+    def cost(self) -> Cost:
+        dataset, schedule = self.trial.dataset, self.trial.recipe.schedule
+        recompute = (
+            0 if self.cached else 1.1 * schedule.epochs * dataset.train * self.trial.source.load.inference
+        )
+        weights = {"linear": 0, "pointwise": 9.5}.get(str(self.network), 26) * self.shape[0] ** 2
+        return Cost(
+            training_work(self.load, dataset, schedule) + recompute,
+            weights + 4 * self.shape[0] * dataset.classes,
+        )
+
+    @staticmethod
+    def compute_together(steps: Sequence["FollowUp"], jobs: Sequence[Job]) -> list[Summary]:
+        from followup.training import train_together
+
+        return train_together(steps, jobs)
+
+    def head(self, artifact: Artifact) -> "nn.Module":
+        """The trained permutation and follow-up: from the source's maps to logits."""
+        from followup.loading import load_head
+
+        return load_head(self, artifact)
+
+
+def base_condition(trial: Trial) -> Source | FollowUp:
+    """What classifies a source's maps with no follow-up: its own head, or else a linear classifier."""
+    return trial.source if trial.source.has_head else FollowUp(trial, "linear")
+
+
+@dataclass(frozen=True)
+class ScrambleTest(Step):
+    """A trained follow-up's predictions when each test image gets its own random scramble, several times."""
+
+    kind = "scrambles"
+    followup: FollowUp
+    scramble: Scramble
+    repeats: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.followup.title} tested {self.scramble}"
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.followup.trial.cache, self.followup)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"scramble": asdict(self.scramble), "repeats": self.repeats}
+
+    @property
+    def company(self) -> str:
+        return f"{self.kind} {self.followup.id}"
+
+    @property
+    def cost(self) -> Cost:
+        passes = self.repeats * self.followup.trial.dataset.test
+        values = math.prod(self.followup.trial.source.map_shape)
+        return Cost(0.2 + passes * (1.5 * self.followup.load.inference + 2e-10 * values), 1e4 + passes)
+
+    @staticmethod
+    def compute_together(steps: Sequence["ScrambleTest"], jobs: Sequence[Job]) -> list[Summary]:
+        from followup.scoring import score_together
+
+        return score_together(steps, jobs)
+
+
+def tested(followup: FollowUp, scramble: str, repeats: int) -> Step:
+    parsed = Scramble.parse(scramble, followup.trial.source.map_shape[1:])
+    return followup if parsed == INTACT else ScrambleTest(followup, parsed, repeats)
+
+
+def condition_step(
+    trial: Trial, condition: str, repeats: int = REPEATS, network: str | Custom = "spatial"
+) -> Step:
+    """The artifact that holds a condition's predictions. ``network`` stands in for the spatial follow-up."""
+    if condition == "base":
+        return base_condition(trial)
+    if condition == "pointwise":
+        return FollowUp(trial, "pointwise")
+    if condition == "scrambled":
+        return FollowUp(trial, network, Scramble("global"))
+    scramble = {"spatial": "none", "test-global": "global", "test-local": "local:2"}[condition]
+    return tested(FollowUp(trial, network), scramble, repeats)
+
+
+@dataclass(frozen=True)
+class Ablation(Step):
+    kind = "ablations"
+    trials: tuple[Trial, ...]
+    conditions: tuple[str, ...] = CONDITIONS
+    repeats: int = REPEATS
+    curve: bool = True
+    network: str | Custom = "spatial"
+    controls: tuple[Trial, ...] = ()  # Trials that run the base condition only.
+
+    @property
+    def title(self) -> str:
+        return title_of(self.trials)
+
+    @cached_property
+    def cells(self) -> list[tuple[Trial, str, Step]]:
+        wanted = [(trial, condition) for trial in self.trials for condition in self.conditions]
+        wanted += [(trial, "base") for trial in self.controls]
+        return [
+            (trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted
+        ]
+
+    @cached_property
+    def points(self) -> list[tuple[Trial, str, int, Step]]:
+        """The scramble-size curve."""
+        return [
+            (trial, family, size, tested(FollowUp(trial, self.network), f"{family}:{size}", self.repeats))
+            for trial in (self.trials if self.curve else ())
+            for family, size in curve_points(trial.source.map_shape[1:])
+        ]
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        steps = [cell[-1] for cell in self.cells] + [point[-1] for point in self.points]
+        return (self.trials[0].dataset, *steps)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {
+            "cells": [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells],
+            "curve": self.curve,
+        }
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(6 + 0.1 * len(self.cells))
+
+    def compute(self, job: Job) -> Summary:
+        from followup.ablation import summarise
+
+        return summarise(self, job)
