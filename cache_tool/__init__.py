@@ -9,7 +9,7 @@ __all__, __getattr__ = exports(
         "artifacts.artifact": ["Artifact"],
         "artifacts.upkeep": ["list_artifacts", "remove", "verify"],
         "artifacts.workspace": ["Workspace"],
-        "backbones.survey": ["list_layers"],
+        "backbones.registry": ["list_layers"],
         "cache.reading": ["open_cache"],
         "commands": ["extract", "train"],
         "data.downloads": ["fetch_data"],

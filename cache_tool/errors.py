@@ -20,9 +20,7 @@ class DamageError(CachetoolError):
 
 def damaged(artifact: Path, what: str) -> DamageError:
     workspace = shlex.quote(str(artifact.parent.parent))
-    return DamageError(
-        f"{artifact} is damaged: {what}. Run `cachetool verify --workspace {workspace}` to rebuild it."
-    )
+    return DamageError(f"{artifact} is damaged: {what}. Run `cachetool verify --workspace {workspace}` to rebuild it.")
 
 
 def one_of(what: str, given: object, choices: Sequence[object]) -> None:

@@ -15,6 +15,7 @@ class Preprocessing:
     size: int
     interpolation: str = "bilinear"
     square_first: bool = True  # The paper's order. Pretrained networks resize the whole picture first.
+    squash: bool = False  # Some of those make it square, whatever its proportions.
 
     @property
     def margin(self) -> int:

@@ -36,10 +36,10 @@ class Options(TypedDict, total=False):
 
 
 def listed(value: Any) -> list[Any]:
-    """One value, several values or comma-separated text, as a list without repeats."""
+    """One value, several values or comma-separated text, as a list."""
     values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
     parts = [part for item in values for part in (item.split(",") if isinstance(item, str) else [item])]
-    return list(dict.fromkeys(part.strip() if isinstance(part, str) else part for part in parts))
+    return [part.strip() if isinstance(part, str) else part for part in parts]
 
 
 def _erf(name: object) -> tuple[int, bool]:
@@ -89,9 +89,7 @@ class Request:
         if backbones:
             from cache_tool.backbones.registry import open_backbones
 
-            sources = open_backbones(
-                workspace, backbones, layers, options.get("weights"), recipe.preprocessing
-            )
+            sources = open_backbones(workspace, backbones, layers, options.get("weights"), recipe.preprocessing)
             trials += [Trial(data, recipe, source, seed) for source in sources for seed in seeds]
         return cls(workspace, tuple(trials), compute)
 
@@ -104,9 +102,12 @@ class Request:
     def on(self, compute: Compute) -> "Request":
         return replace(self, compute=compute)
 
+    @property
+    def preamble(self) -> str:
+        return f"Recipe of {self.trials[0].dataset.name}: {self.trials[0].recipe}"
+
     def build(self, steps: Sequence[Step], drop_caches: bool = False) -> list[Artifact]:
-        preamble = f"Recipe of {self.trials[0].dataset.name}: {self.trials[0].recipe}"
-        return build(self.workspace, steps, self.compute, preamble=preamble, drop_caches=drop_caches)
+        return build(self.workspace, steps, self.compute, preamble=self.preamble, drop_caches=drop_caches)
 
     def build_each(self, step: Callable[[Trial], Step]) -> Artifact:
         """Build one step for each trial. The result is the first one's, with a row for each."""

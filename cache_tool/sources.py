@@ -156,9 +156,7 @@ class Base(Source):
             torch.manual_seed(self.seed)
             network = BaseNet(self.erf, self.dataset.classes, self.width)
             feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
-            (summary,) = fit(
-                [Learner(self.title, network, job, network)], feed, self.schedule, self.seed, device
-            )
+            (summary,) = fit([Learner(self.title, network, job, network)], feed, self.schedule, self.seed, device)
         return summary | {"network": {"erf": self.erf, "classes": self.dataset.classes, "width": self.width}}
 
 

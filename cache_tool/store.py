@@ -26,9 +26,7 @@ def create_group(path: Path, **attributes: Any) -> None:
     write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
-def create_array(
-    path: Path, dimensions: dict[str, int], dtype: str, shard_rows: int, chunk: Sequence[int]
-) -> None:
+def create_array(path: Path, dimensions: dict[str, int], dtype: str, shard_rows: int, chunk: Sequence[int]) -> None:
     """Describe an array. ``chunk`` gives a chunk's first lengths; it spans the other dimensions."""
     shape = list(dimensions.values())
     plain = {"name": "bytes", "configuration": {"endian": "little"}}
@@ -85,9 +83,7 @@ def write_strings(path: Path, values: Sequence[str], dimension: str) -> None:
 
 @cache
 def _context(threads: int) -> ts.Context:
-    return ts.Context(
-        {"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": max(4, threads)}}
-    )
+    return ts.Context({"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": max(4, threads)}})
 
 
 def _open(path: Path) -> ts.TensorStore:
@@ -115,9 +111,7 @@ class ShardWriter:
         self.finish()
         name = f"{self._name}/c.{start // self.shard_rows}" + ".0" * (rows.ndim - 1)
         (self._folder / name).unlink(missing_ok=True)
-        self._pending = self._array[start : start + len(rows)].write(
-            rows, can_reference_source_data_indefinitely=True
-        )
+        self._pending = self._array[start : start + len(rows)].write(rows, can_reference_source_data_indefinitely=True)
         self._files.append(name)
 
     def finish(self) -> list[str]:

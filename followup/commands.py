@@ -67,9 +67,7 @@ def ablate(
     in_range("--repeats", repeats, 1, 1000)
     request = Request.of(workspace, dataset, list(KERNELS), **options)
     if network is not None and len({trial.source.map_shape for trial in request.trials}) > 1:
-        raise InputError(
-            "With network=, all sources must have maps of one shape. Call ablate once for each shape."
-        )
+        raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
     step = Ablation(
         request.trials,
         tuple(name for name in CONDITIONS if name in chosen),

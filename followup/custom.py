@@ -22,9 +22,7 @@ def _copy(network: nn.Module, channels: int, classes: int) -> nn.Module:
 def identify_network(workspace: Workspace, network: Any, trial: Trial) -> Custom:
     """``network`` is a module, or a function or class that makes one from (channels, classes)."""
     if not callable(network):
-        raise InputError(
-            f"network= must be an nn.Module or make one from (channels, classes), not {network!r}."
-        )
+        raise InputError(f"network= must be an nn.Module or make one from (channels, classes), not {network!r}.")
     make = partial(_copy, network) if isinstance(network, nn.Module) else network
     shape, classes = trial.source.map_shape, trial.dataset.classes
     with torch.random.fork_rng(devices=[]):

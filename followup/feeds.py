@@ -62,25 +62,20 @@ class CacheFeed:
         whole = len(positions) == height * width or (home is None and device.type == "cpu")
         self._kept = None if whole else torch.from_numpy(positions)
         self._slots = None if whole else send(np.searchsorted(positions, np.arange(height * width)), device)
-        self._resident = (
-            {name: self._load(split, home) for name, split in self._splits.items()} if home else {}
-        )
+        self._resident = {name: self._load(split, home) for name, split in self._splits.items()} if home else {}
 
     def _keep(self, coded: Coded) -> Coded:
         return coded if self._kept is None else coded._replace(codes=coded.codes.index_select(1, self._kept))
 
     def _load(self, split: CachedSplit, home: torch.device) -> Coded:
         spans = [
-            slice(start, min(start + split.shard_rows, len(split)))
-            for start in range(0, len(split), split.shard_rows)
+            slice(start, min(start + split.shard_rows, len(split))) for start in range(0, len(split), split.shard_rows)
         ]
         whole: list[Tensor] = []
         with progress.listener.track("Loading maps", len(spans)) as advance:
             for span in spans:
                 coded = self._keep(split.read(span, slice(None)))
-                whole = whole or [
-                    p.new_empty((len(split) * split.views, *p.shape[1:]), device=home) for p in coded
-                ]
+                whole = whole or [p.new_empty((len(split) * split.views, *p.shape[1:]), device=home) for p in coded]
                 for target, part in zip(whole, coded, strict=True):
                     target[span.start * split.views : span.stop * split.views] = part
                 advance(1)

@@ -38,9 +38,7 @@ def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = No
     artifact = Artifact.open(path, "followups")
     workspace = Workspace(artifact.path.parent.parent)
     if workspace.is_stale(artifact):
-        raise CachetoolError(
-            f"{artifact.path} is stale: its base was trained again. Repeat `cachetool followup`."
-        )
+        raise CachetoolError(f"{artifact.path} is stale: its base was trained again. Repeat `cachetool followup`.")
     step: FollowUp = from_record(artifact.manifest["step"])
     if network is not None:
         given = identify_network(workspace, network, step.trial)

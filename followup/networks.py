@@ -55,7 +55,5 @@ class Permute(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         if maps.shape[2] * maps.shape[3] != len(self.indices):
-            raise ValueError(
-                f"This permutation has {len(self.indices)} positions. Use images of the training size."
-            )
+            raise ValueError(f"This permutation has {len(self.indices)} positions. Use images of the training size.")
         return as_vectors(maps).index_select(1, self.indices).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)

@@ -28,17 +28,13 @@ def score_together(steps: Sequence[ScrambleTest], jobs: Sequence[Job]) -> list[S
     shape = followup.trial.source.map_shape[1:]
     with computing(job.device) as device:
         grid, forward = reader(followup, load_network(followup, job.parent(followup)).to(device))
-        feed = CacheFeed(
-            open_cache(job.parent(followup.trial.cache)), np.arange(np.prod(shape)), device, None
-        )
+        feed = CacheFeed(open_cache(job.parent(followup.trial.cache)), np.arange(np.prod(shape)), device, None)
         labels = feed.labels["test"]
         # Each repeat has its own stream of permutations, so none depends on what else is being scored.
         streams = [
             (
                 step.scramble,
-                np.random.default_rng(
-                    [followup.trial.seed, repeat, int(fingerprint(str(step.scramble)), 16)]
-                ),
+                np.random.default_rng([followup.trial.seed, repeat, int(fingerprint(str(step.scramble)), 16)]),
             )
             for step in steps
             for repeat in range(step.repeats)
@@ -47,12 +43,8 @@ def score_together(steps: Sequence[ScrambleTest], jobs: Sequence[Job]) -> list[S
         with progress.listener.track(f"Scrambling the test maps of {followup.title}", len(labels)) as advance:
             for maps in feed.batches("test", in_order(np.arange(len(labels)), BATCH)):
                 count = len(maps.vectors)
-                positions = (
-                    send(grid(draw(scramble, shape, rng, count)), device) for scramble, rng in streams
-                )
+                positions = (send(grid(draw(scramble, shape, rng, count)), device) for scramble, rng in streams)
                 found.append(torch.stack([forward(maps.take(some)).argmax(1) for some in positions]))
                 advance(count)
         predicted = torch.cat(found, 1).cpu().split([step.repeats for step in steps])
-    return [
-        save_predictions(job.folder, own.numpy(), labels) for job, own in zip(jobs, predicted, strict=True)
-    ]
+    return [save_predictions(job.folder, own.numpy(), labels) for job, own in zip(jobs, predicted, strict=True)]

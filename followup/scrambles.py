@@ -30,20 +30,12 @@ class Scramble:
             return cls("file", indices=_read_permutation(Path(name).expanduser(), height, width))
         match = re.fullmatch(r"none|global|local|(local|tiles):([1-9]\d{0,5})", text)
         if not match:
-            raise InputError(
-                f"--scramble {name} is not known. Use none, global, local:K, tiles:K or FILE.npy."
-            )
+            raise InputError(f"--scramble {name} is not known. Use none, global, local:K, tiles:K or FILE.npy.")
         family, size = match[1] or text, int(match[2] or 2)
         if family == "tiles" and (height % size or width % size):
             fitting = ", ".join(map(str, tile_sizes(shape)))
-            raise InputError(
-                f"--scramble {name}: tiles must divide the {height}x{width} map. These do: {fitting}."
-            )
-        if (
-            family == "none"
-            or (family, size) == ("local", 1)
-            or (family == "tiles" and size == height == width)
-        ):
+            raise InputError(f"--scramble {name}: tiles must divide the {height}x{width} map. These do: {fitting}.")
+        if family == "none" or (family, size) == ("local", 1) or (family == "tiles" and size == height == width):
             return cls()
         if family == "global" or (family, size) == ("tiles", 1) or (family == "local" and size >= max(shape)):
             return cls("global")
@@ -76,9 +68,7 @@ def _read_permutation(path: Path, height: int, width: int) -> tuple[int, ...]:
     if values.dtype.kind not in "iuf" or (values != np.round(values)).any():
         raise InputError(f"{problem}: it must hold whole numbers.")
     if values.min() < 0 or values.max() >= count:
-        raise InputError(
-            f"{problem}: its values run from {values.min():g} to {values.max():g}, not 0 to {count - 1}."
-        )
+        raise InputError(f"{problem}: its values run from {values.min():g} to {values.max():g}, not 0 to {count - 1}.")
     if (uses := np.bincount(values.astype(int), minlength=count)).max() > 1:
         raise InputError(f"{problem}: {uses.argmax()} appears {uses.max()} times, and {uses.argmin()} never.")
     return tuple(values.astype(int).tolist())

@@ -75,9 +75,7 @@ class FollowUp(Step):
     @property
     def cost(self) -> Cost:
         dataset, schedule = self.trial.dataset, self.trial.recipe.schedule
-        recompute = (
-            0 if self.cached else 1.1 * schedule.epochs * dataset.train * self.trial.source.load.inference
-        )
+        recompute = 0 if self.cached else 1.1 * schedule.epochs * dataset.train * self.trial.source.load.inference
         weights = {"linear": 0, "pointwise": 9.5}.get(str(self.network), 26) * self.shape[0] ** 2
         return Cost(
             training_work(self.load, dataset, schedule) + recompute,
@@ -145,9 +143,7 @@ def tested(followup: FollowUp, scramble: str, repeats: int) -> Step:
     return followup if parsed == INTACT else ScrambleTest(followup, parsed, repeats)
 
 
-def condition_step(
-    trial: Trial, condition: str, repeats: int = REPEATS, network: str | Custom = "spatial"
-) -> Step:
+def condition_step(trial: Trial, condition: str, repeats: int = REPEATS, network: str | Custom = "spatial") -> Step:
     """The artifact that holds a condition's predictions. ``network`` stands in for the spatial follow-up."""
     if condition == "base":
         return base_condition(trial)
@@ -177,9 +173,7 @@ class Ablation(Step):
     def cells(self) -> list[tuple[Trial, str, Step]]:
         wanted = [(trial, condition) for trial in self.trials for condition in self.conditions]
         wanted += [(trial, "base") for trial in self.controls]
-        return [
-            (trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted
-        ]
+        return [(trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted]
 
     @cached_property
     def points(self) -> list[tuple[Trial, str, int, Step]]:

@@ -12,9 +12,9 @@ from cache_tool.artifacts.step import Summary
 from cache_tool.cache.precision import FastSource, sample_images
 from cache_tool.cache.reading import open_cache
 from cache_tool.errors import CachetoolError
+from cache_tool.networks.devices import computing
 from cache_tool.networks.feeds import Feed, ImageFeed
 from cache_tool.networks.learner import Learner
-from cache_tool.networks.devices import computing
 from cache_tool.networks.training import fit
 from cache_tool.store import ArrayReader
 from followup.feeds import CacheFeed, Maps, RecomputeFeed, home_for, resident_bytes
@@ -36,27 +36,21 @@ def new_network(step: FollowUp) -> nn.Module:
         return step.network.make(channels, classes)
 
 
-def reader(
-    step: FollowUp, network: nn.Module
-) -> tuple[Callable[[np.ndarray], np.ndarray], Callable[[Tensor], Tensor]]:
+def reader(step: FollowUp, network: nn.Module) -> tuple[Callable[[np.ndarray], np.ndarray], Callable[[Tensor], Tensor]]:
     """Which of (..., positions) a network reads, as a grid, and the network's function of just those."""
     shape = step.trial.source.map_shape[1:]
     ours = isinstance(step.network, str) and isinstance(network, FollowUpNet)
     stride, forward = (network.stride, network.forward_thinned) if ours else (1, network)
 
     def grid(permutations: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(
-            permutations.reshape(*permutations.shape[:-1], *shape)[..., ::stride, ::stride]
-        )
+        return np.ascontiguousarray(permutations.reshape(*permutations.shape[:-1], *shape)[..., ::stride, ::stride])
 
     return grid, forward
 
 
 def _learner(step: FollowUp, job: Job, device: torch.device) -> tuple[Learner, np.ndarray]:
     network = new_network(step)
-    (permutation,) = draw(
-        step.scramble, step.trial.source.map_shape[1:], np.random.default_rng(step.trial.seed), 1
-    )
+    (permutation,) = draw(step.scramble, step.trial.source.map_shape[1:], np.random.default_rng(step.trial.seed), 1)
     np.save(job.folder / PERMUTATION, permutation)
     grid, forward = reader(step, network)
     positions = torch.from_numpy(grid(permutation)).to(device)
@@ -73,23 +67,16 @@ def _recomputing(step: FollowUp, job: Job, device: torch.device) -> RecomputeFee
     network.calibrate(
         sample_images(ArrayReader(images, "train/pixels"), source.preprocessing, device), 16, source.title
     )
-    return RecomputeFeed(
-        ImageFeed(images, source.preprocessing, step.trial.recipe.schedule.flip, device), network
-    )
+    return RecomputeFeed(ImageFeed(images, source.preprocessing, step.trial.recipe.schedule.flip, device), network)
 
 
 def train_together(steps: Sequence[FollowUp], jobs: Sequence[Job]) -> list[Summary]:
     trial, job = steps[0].trial, jobs[0]
     with computing(job.device) as device:
-        learners, positions = zip(
-            *(_learner(s, j, device) for s, j in zip(steps, jobs, strict=True)), strict=True
-        )
+        learners, positions = zip(*(_learner(s, j, device) for s, j in zip(steps, jobs, strict=True)), strict=True)
 
         def train(group: Sequence[Learner], feed: Feed, how: str) -> list[Summary]:
-            return [
-                summary | {"feed": how}
-                for summary in fit(group, feed, trial.recipe.schedule, trial.seed, device)
-            ]
+            return [summary | {"feed": how} for summary in fit(group, feed, trial.recipe.schedule, trial.seed, device)]
 
         if not steps[0].cached:
             return train(learners, _recomputing(steps[0], job, device), "recomputed")

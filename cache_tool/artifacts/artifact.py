@@ -116,7 +116,5 @@ def unused(folder: Path) -> Iterator[None]:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CachetoolError(
-                f"{folder} is in use by a running program. Try again when it ends."
-            ) from None
+            raise CachetoolError(f"{folder} is in use by a running program. Try again when it ends.") from None
         yield

@@ -35,9 +35,7 @@ def build(
             progress.listener.note(f"{preamble}\n{plan.describe(drop_caches)}".strip())
         if not any(workspace.draft(step.id).exists() for step in steps):
             # The estimate may be twice too high. Extraction checks again, with a measured size.
-            require_disk(
-                workspace.path, (plan.least_disk if drop_caches else plan.disk) / 2, "Even at best, this"
-            )
+            require_disk(workspace.path, (plan.least_disk if drop_caches else plan.disk) / 2, "Even at best, this")
         keep = {target.id for target in targets}
         with open_runner(compute, workspace.path) as runner:
             # A network that is trained again makes its old descendants stale, so look again afterwards.
@@ -63,9 +61,7 @@ def _schedule(
     pool = ThreadPoolExecutor(1024)
     try:
         while waiting or running:
-            ready = [
-                group for group in waiting if all(unbuilt[step.id].isdisjoint(unbuilt) for step in group)
-            ]
+            ready = [group for group in waiting if all(unbuilt[step.id].isdisjoint(unbuilt) for step in group)]
             for group in ready[: max(0, runner.slots - len(running))]:
                 waiting.remove(group)
                 task = partial(_build_group, workspace, group, device, runner, quiet)
@@ -79,9 +75,7 @@ def _schedule(
                 future.result()
                 for step in running.pop(future):
                     del unbuilt[step.id]
-            for step in [
-                s for s in spent if s.id not in unbuilt and not any(s.id in p for p in unbuilt.values())
-            ]:
+            for step in [s for s in spent if s.id not in unbuilt and not any(s.id in p for p in unbuilt.values())]:
                 spent.remove(step)
                 if folder := workspace.locate(step.id):
                     with suppress(CachetoolError):  # Another program is reading it, so it stays.
@@ -115,9 +109,7 @@ def _build_group(workspace: Workspace, group: list[Step], device: str, runner: R
         ]
         start = time.perf_counter()
         if steps[0].company:
-            summaries = runner.run(
-                partial(steps[0].compute_together, steps, [job.for_worker() for job in jobs])
-            )
+            summaries = runner.run(partial(steps[0].compute_together, steps, [job.for_worker() for job in jobs]))
         else:
             summaries = [steps[0].build(jobs[0])]
         name, speed = processor(device)

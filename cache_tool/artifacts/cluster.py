@@ -63,9 +63,7 @@ class DaskRunner(Runner):
             for address, facts in found.items():
                 if facts["version"] != VERSION:
                     has = f"cachetool {facts['version']}" if facts["version"] else "no cachetool"
-                    raise CachetoolError(
-                        f"The worker at {address} has {has}. Install cachetool {VERSION} there."
-                    )
+                    raise CachetoolError(f"The worker at {address} has {has}. Install cachetool {VERSION} there.")
                 if not facts["sees"]:
                     raise CachetoolError(
                         f"The worker at {address} cannot see the workspace {self._marker.parent.parent}. "
@@ -170,9 +168,7 @@ def dask_runner(compute: Compute, workspace: Path) -> Iterator[DaskRunner]:
         marker.parent.mkdir(parents=True, exist_ok=True)
         marker.touch()
         stack.callback(marker.unlink, missing_ok=True)
-        address = compute.scheduler or stack.enter_context(
-            local_cluster(compute.workers or 1, compute.device)
-        )
+        address = compute.scheduler or stack.enter_context(local_cluster(compute.workers or 1, compute.device))
         try:
             client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
         except (OSError, ValueError) as error:

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -28,9 +28,7 @@ class Job:
     runner: Runner = field(default_factory=Runner)
 
     @classmethod
-    def resume(
-        cls, workspace: Workspace, folder: Path, lineage: dict[str, str], device: str, runner: Runner
-    ) -> "Job":
+    def resume(cls, workspace: Workspace, folder: Path, lineage: dict[str, str], device: str, runner: Runner) -> "Job":
         """Open a draft. What it holds is kept only if it came from the same weights."""
         job = cls(workspace, folder, device, runner)
         origin = job.scratch / "lineage.json"
@@ -94,9 +92,7 @@ class Job:
             if name not in files:
                 sync(path)
                 files[name] = checksum(path)
-        owned = {
-            name: {"summary": part["summary"], "files": list(part["files"])} for name, part in parts.items()
-        }
+        owned = {name: {"summary": part["summary"], "files": list(part["files"])} for name, part in parts.items()}
         write_json(self.folder / CHECKSUMS, sealed({"files": files, "parts": owned}))
         manifest = {
             "kind": step.kind,
@@ -129,6 +125,4 @@ def _run_part(job: Job, name: str, part: Callable[[Job], Summary]) -> None:
     with locked(job.scratch / "locks" / name):
         if job._finished(name) is None:
             summary = part(job)
-            job.record_part(
-                name, summary, {file: checksum(job.folder / file) for file in summary.pop("files", [])}
-            )
+            job.record_part(name, summary, {file: checksum(job.folder / file) for file in summary.pop("files", [])})

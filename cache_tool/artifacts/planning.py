@@ -95,7 +95,11 @@ class Plan:
             what = chosen[0][0].title if count == 1 else f"{count} to build"
             time, size = sum(t for _, t in chosen), sum(s.cost.disk for s, _ in chosen)
             lines.append(f"  {kind:<12}{progress.duration(time):>9}{progress.size(size):>10}  {what}")
-        if disk > self.free > self.least_disk:
+        if drop_caches and self.disk > self.least_disk:
+            lines.append(
+                f"Each cache is deleted after its follow-ups. Keeping them all takes {progress.size(self.disk)}."
+            )
+        elif disk > self.free > self.least_disk:
             lines.append(
                 "The caches will not all fit. `cachetool study --drop-caches` deletes each one after use, "
                 f"and needs {progress.size(self.least_disk)}."

@@ -18,13 +18,14 @@ STORED_TYPES = {
     "cache_tool.recipe": ["Preprocessing", "Recipe", "Schedule"],
     "cache_tool.data.steps": ["Dataset", "Images"],
     "cache_tool.sources": ["Base"],
-    "cache_tool.backbones.steps": ["Backbone", "Pretrained"],
+    "cache_tool.backbones.steps": ["Backbone", "Pretrained", "Survey"],
     "cache_tool.cache.steps": ["Cache", "Trial"],
     "followup.scrambles": ["Scramble"],
     "followup.steps": ["Ablation", "Custom", "FollowUp", "ScrambleTest"],
     "analysis.sensitivity.steps": ["Sensitivity"],
-    "analysis.similarity.steps": ["Activations", "Rdms", "Reference", "Similarity", "Stimuli"],
+    "analysis.similarity.steps": ["Rdms", "Reference", "Similarity", "Stimuli"],
     "analysis.crops.steps": ["Clusters", "Depths", "Explanation", "Mircs"],
+    "analysis.reporting.curves": ["Curves"],
 }
 
 

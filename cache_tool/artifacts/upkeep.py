@@ -64,9 +64,7 @@ def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool
     path = Path(name)
     text = str(path)
     found = [
-        row
-        for row in rows
-        if text in (row["name"], Path(row["name"]).name) or Path(row["path"]) == path.resolve()
+        row for row in rows if text in (row["name"], Path(row["name"]).name) or Path(row["path"]) == path.resolve()
     ]
     found = found or [row for row in rows if len(text) >= 4 and row["name"][-16:].startswith(text)]
     if len(found) != 1:
@@ -118,9 +116,7 @@ def _inspect(folder: Path) -> tuple[Artifact | None, dict[str, str]]:
     return artifact, {name: fault for name, fault in zip(names, faults, strict=True) if fault}
 
 
-def _repair(
-    workspace: Workspace, folder: Path, artifact: Artifact | None, bad: set[str], compute: Compute
-) -> str:
+def _repair(workspace: Workspace, folder: Path, artifact: Artifact | None, bad: set[str], compute: Compute) -> str:
     """Turn the artifact back into a draft that keeps its sound parts, and finish that."""
     try:
         if artifact is None or workspace.is_stale(artifact):
@@ -134,9 +130,7 @@ def _repair(
                     for file in part["files"]:
                         (draft / file).parent.mkdir(parents=True, exist_ok=True)
                         (folder / file).rename(draft / file)
-                    job.record_part(
-                        name, part["summary"], {f: artifact.checksums["files"][f] for f in part["files"]}
-                    )
+                    job.record_part(name, part["summary"], {f: artifact.checksums["files"][f] for f in part["files"]})
         workspace.discard(folder)
         build(workspace, [from_record(artifact.manifest["step"])], compute)
     except CachetoolError as error:

@@ -15,8 +15,8 @@ from cache_tool.files import locked, write_whole
 
 CONFIG = "cachetool.toml"
 KINDS = (
-    "datasets", "images", "backbones", "bases", "caches", "followups", "scrambles", "ablations",
-    "classes", "stimuli", "rdms", "activations", "rsa", "depths", "clusters", "mircs", "explanations",
+    "datasets", "images", "pretrained", "surveys", "backbones", "bases", "caches", "followups", "scrambles", "ablations",
+    "classes", "stimuli", "rdms", "rsa", "depths", "clusters", "mircs", "explanations", "curves",
 )  # fmt: skip
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
 
@@ -64,9 +64,7 @@ class Workspace:
 
     def is_stale(self, artifact: Artifact) -> bool:
         """Whether a network that the artifact came from has since been trained again, to other weights."""
-        return any(
-            self._weights(owner) not in (None, had) for owner, had in artifact.manifest["lineage"].items()
-        )
+        return any(self._weights(owner) not in (None, had) for owner, had in artifact.manifest["lineage"].items())
 
     def _weights(self, artifact_id: str) -> str | None:
         if folder := self.locate(artifact_id):

@@ -38,9 +38,7 @@ def extract_maps(step: Cache, job: Job) -> Summary:
     (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, step)})
     precision = Precision(*found["precision"])
     if precision.bits != step.bits:
-        progress.listener.note(
-            f"{step.source.label} has outliers, so its maps need 16 bits to stay within 1%."
-        )
+        progress.listener.note(f"{step.source.label} has outliers, so its maps need 16 bits to stay within 1%.")
     written = sum(file.stat().st_size for file in files_under(job.folder))
     require_disk(job.folder, 1.1 * step.maps * found["bytes"] - written, f"The cache of {step.title}")
     index = job.parent(step.dataset).read_json(INDEX)
@@ -100,9 +98,7 @@ def _calibrate(step: Cache, job: Job) -> Summary:
     return {"precision": list(precision), "bytes": float(size)}
 
 
-def _extract_part(
-    step: Cache, precision: Precision, split: str, start: int, places: np.ndarray, job: Job
-) -> Summary:
+def _extract_part(step: Cache, precision: Precision, split: str, start: int, places: np.ndarray, job: Job) -> Summary:
     pixels = store.ArrayReader(job.parent(step.images).path, f"{split}/pixels")
     writers = [store.ShardWriter(job.folder, f"{split}/{name}") for name in ARRAYS]
     views, shard, size = places.shape[1], writers[0].shard_rows, step.source.preprocessing.size
@@ -115,9 +111,7 @@ def _extract_part(
         def read(first: int) -> torch.Tensor:
             some = places[first : first + shard]
             images = pixels[start + first : start + first + len(some)]
-            return staged(
-                crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device
-            )
+            return staged(crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device)
 
         firsts = range(0, len(places), shard)
         for first, crops in zip(firsts, machine.ahead(read, firsts, int(device.type != "cpu")), strict=True):
@@ -134,9 +128,7 @@ def _extract_part(
     return {"files": files, "seconds": time.perf_counter() - began}
 
 
-def _code_shard(
-    network: FastSource, crops: torch.Tensor, bits: int, device: torch.device
-) -> list[np.ndarray]:
+def _code_shard(network: FastSource, crops: torch.Tensor, bits: int, device: torch.device) -> list[np.ndarray]:
     """Codes, scales and offsets. Each batch is quantised while it is still in the processor's cache."""
     shard: list[torch.Tensor] = []
     for first in range(0, len(crops), network.batch):

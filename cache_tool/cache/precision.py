@@ -47,9 +47,7 @@ class FastSource:
     def lower(self, exact_share: float) -> None:
         dtype = _low_dtype(self._example.device)
         if exact_share != self._share and dtype != torch.float32:
-            self._network = (
-                self._exact if exact_share == 1 else lowered(self._exact, self._example, exact_share, dtype)
-            )
+            self._network = self._exact if exact_share == 1 else lowered(self._exact, self._example, exact_share, dtype)
             self._share = exact_share
 
     @torch.no_grad()
@@ -83,6 +81,4 @@ class FastSource:
 
 
 def not_finite(title: str) -> CachetoolError:
-    return CachetoolError(
-        f"{title} gives feature maps that are not finite, so nothing was saved. Check its weights."
-    )
+    return CachetoolError(f"{title} gives feature maps that are not finite, so nothing was saved. Check its weights.")

@@ -60,9 +60,7 @@ class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
         """The stored codes, with the image and view dimensions merged into one."""
         channels, height, width = self.map_shape
         codes, scale, offset = (torch.from_numpy(array[rows, views]) for array in self._arrays)
-        return Coded(
-            codes.view(-1, height * width, channels), scale.view(-1, channels), offset.view(-1, channels)
-        )
+        return Coded(codes.view(-1, height * width, channels), scale.view(-1, channels), offset.view(-1, channels))
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, int]]:
         rows = np.array([range(len(self))[index] for index in indices], np.int64)
@@ -83,9 +81,7 @@ def open_cache(path: str | Path | Artifact) -> OpenCache:
     """``.train`` and ``.test`` are torch Datasets with ``.paths`` and ``.labels``; ``.classes`` names the labels."""
     artifact = Artifact.open(path, "caches")
     if Workspace(artifact.path.parent.parent).is_stale(artifact):
-        raise CachetoolError(
-            f"{artifact.path} is stale: its base was trained again. Repeat `cachetool extract`."
-        )
+        raise CachetoolError(f"{artifact.path} is stale: its base was trained again. Repeat `cachetool extract`.")
     for name in artifact.checksums["files"]:
         if name.endswith("zarr.json"):  # Chunks carry their own checksums, and metadata does not.
             artifact.file(name)

@@ -30,9 +30,7 @@ class Trial:
 
     @cached_property
     def cache(self) -> "Cache":
-        return Cache(
-            self.dataset, self.source, self.recipe.views, self.recipe.bits, self.recipe.schedule.flip
-        )
+        return Cache(self.dataset, self.source, self.recipe.views, self.recipe.bits, self.recipe.schedule.flip)
 
 
 @dataclass(frozen=True)

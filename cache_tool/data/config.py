@@ -66,7 +66,5 @@ def write_entry(workspace: Workspace, name: str, entry: DatasetEntry) -> None:
         document = tomlkit.parse(file.read_text("utf-8-sig") if file.exists() else f"format = {FORMAT}\n")
         table = document.setdefault("datasets", tomlkit.table(is_super_table=True)).setdefault(name, {})
         inside = entry.path.is_relative_to(workspace.path)  # Such a dataset moves with the workspace.
-        table.update(
-            path=str(entry.path.relative_to(workspace.path) if inside else entry.path), **entry.settings
-        )
+        table.update(path=str(entry.path.relative_to(workspace.path) if inside else entry.path), **entry.settings)
         write_whole(file, tomlkit.dumps(document).encode())

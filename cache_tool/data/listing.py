@@ -12,8 +12,27 @@ from cache_tool.artifacts.workspace import CONFIG
 
 # HEIC is here although it cannot be read, so that such photos are reported and never passed over.
 EXTENSIONS = frozenset(
-    "jpg jpeg jpe jfif png webp bmp tif tiff gif ppm pgm pbm pnm jp2 avif heic heif".split()
-)  # noqa: SIM905
+    [
+        "jpg",
+        "jpeg",
+        "jpe",
+        "jfif",
+        "png",
+        "webp",
+        "bmp",
+        "tif",
+        "tiff",
+        "gif",
+        "ppm",
+        "pgm",
+        "pbm",
+        "pnm",
+        "jp2",
+        "avif",
+        "heic",
+        "heif",
+    ]
+)
 _CLUTTER = frozenset(("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"))
 _ROLES = {
     "train": "train", "training": "train", "test": "test", "testing": "test",

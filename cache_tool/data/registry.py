@@ -40,20 +40,14 @@ def add_data(
     old = read_entries(workspace).get(name)
     if old and old.path.resolve() != path and not replace:
         raise InputError(f"The dataset {name} is at {old.path}. Add --replace to point it at {path}.")
-    settings = (old.settings if old else {}) | {
-        key: value for key, value in settings.items() if value is not None
-    }
+    settings = (old.settings if old else {}) | {key: value for key, value in settings.items() if value is not None}
     entry = make_entry(path, settings)
     with workspace.lock(f"scan-{name}", f"the dataset {name}"):
         (workspace.path / CONFIG).touch()  # From now on, no tree takes this folder for a class.
         listing = scanning.list_dataset(path)
         if "preset" not in settings:
-            entry = make_entry(
-                path, {"preset": "imagenet" if listing.layout == "ImageNet" else "paper"} | settings
-            )
-        scan = _rescan(
-            name, entry, listing, scanning.stamp_files(listing), Scan.load(workspace, name), adding=True
-        )
+            entry = make_entry(path, {"preset": "imagenet" if listing.layout == "ImageNet" else "paper"} | settings)
+        scan = _rescan(name, entry, listing, scanning.stamp_files(listing), Scan.load(workspace, name), adding=True)
         scan.save(workspace, name)
         write_entry(workspace, name, entry)
     (artifact,) = build(workspace, [Dataset(name, **scan.facts)], quiet=True)
@@ -97,9 +91,7 @@ def open_dataset(workspace: Workspace, name: str | Path) -> tuple[Dataset, Recip
         stamps = scanning.stamp_files(listing)
         if all(stamp is None for stamp in stamps):
             if scan is None:
-                raise InputError(
-                    f"{entry.path} has no images. Run `cachetool data add {name} PATH --replace`."
-                )
+                raise InputError(f"{entry.path} has no images. Run `cachetool data add {name} PATH --replace`.")
             progress.listener.warn(f"The images of {name} are gone from {entry.path}. Using what is stored.")
         elif (
             not scan
@@ -109,9 +101,7 @@ def open_dataset(workspace: Workspace, name: str | Path) -> tuple[Dataset, Recip
             before, scan = scan, _rescan(name, entry, listing, stamps, scan, adding=False)
             scan.save(workspace, name)
             if before and before.facts["content"] != scan.facts["content"]:
-                progress.listener.warn(
-                    f"The images of {name} have changed, so its earlier results no longer apply."
-                )
+                progress.listener.warn(f"The images of {name} have changed, so its earlier results no longer apply.")
     return Dataset(name, **scan.facts), entry.recipe
 
 
@@ -132,9 +122,7 @@ def _look_up(workspace: Workspace, name: str) -> tuple[str, DatasetEntry]:
             f"{found['test']:,} test images, {skipped:,} paths skipped."
         )
         return name, read_entries(workspace)[name]
-    command = (
-        f"data fetch {name}" if name in FETCHABLE or name in BY_HAND else f"data add {shlex.quote(name)} PATH"
-    )
+    command = f"data fetch {name}" if name in FETCHABLE or name in BY_HAND else f"data add {shlex.quote(name)} PATH"
     known = f" It has: {', '.join(entries)}." if entries else ""
     raise InputError(f"{workspace.path} has no dataset {name!r}.{known} Run `cachetool {command}` first.")
 
@@ -159,9 +147,7 @@ def _rescan(
                 f"Images of {name} are gone ({len(gone):,}, such as {gone[0]}). Restore them, or run `{again}` "
                 "to go on without them."
             )
-    problems = [
-        f"  {listing.root / path}: {seen.problem}" for path, seen in sorted(files.items()) if seen.problem
-    ]
+    problems = [f"  {listing.root / path}: {seen.problem}" for path, seen in sorted(files.items()) if seen.problem]
     if problems and not entry.skip_unreadable:
         raise InputError(
             "\n".join([f"These images cannot be read ({len(problems):,}):", *problems])

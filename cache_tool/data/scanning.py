@@ -132,32 +132,23 @@ def assign_sides(listing: Listing, files: dict[str, Seen], earlier: Scan | None)
     entries = [entry for entry in listing.entries if not files[entry.path].problem]
     if len({entry.label for entry in entries}) < 2:
         found = f"only the class {entries[0].label!r}" if entries else "no images in class folders"
-        raise InputError(
-            f"{listing.root} has {found}. A dataset needs two classes or more, one folder for each."
-        )
+        raise InputError(f"{listing.root} has {found}. A dataset needs two classes or more, one folder for each.")
     sides = [entry.split for entry in entries]
     if all(sides):
         _check_groups(listing, entries)
     else:
         before = earlier.files if earlier else {}
         by_picture = {seen.picture: seen.side for seen in before.values() if seen.side}
-        by_path = {
-            path: seen.side for path, seen in before.items() if earlier and earlier.root == str(listing.root)
-        }
+        by_path = {path: seen.side for path, seen in before.items() if earlier and earlier.root == str(listing.root)}
         pictures = [files[entry.path].picture for entry in entries]
         kept = [
-            by_picture.get(picture) or by_path.get(e.path, "")
-            for e, picture in zip(entries, pictures, strict=True)
+            by_picture.get(picture) or by_path.get(e.path, "") for e, picture in zip(entries, pictures, strict=True)
         ]
         sides = make_split([e.label for e in entries], pictures, [e.group for e in entries], kept)
-        _check_groups(
-            listing, [entry._replace(split=side) for entry, side in zip(entries, sides, strict=True)]
-        )
+        _check_groups(listing, [entry._replace(split=side) for entry, side in zip(entries, sides, strict=True)])
     trained = {entry.label for entry, side in zip(entries, sides, strict=True) if side == "train"}
     if untrained := sorted({entry.label for entry in entries} - trained):
-        raise InputError(
-            f"In {listing.root}, these classes have test images only: {', '.join(untrained[:20])}."
-        )
+        raise InputError(f"In {listing.root}, these classes have test images only: {', '.join(untrained[:20])}.")
     if "test" not in sides:
         raise InputError(f"{listing.root} has too few distinct images or groups to set a test split aside.")
     for entry, side in zip(entries, sides, strict=True):
@@ -176,6 +167,4 @@ def _check_groups(listing: Listing, entries: list[Entry]) -> None:
 def shared_pictures(files: dict[str, Seen]) -> list[tuple[str, str]]:
     """Pairs of a training and a test file that show the same picture."""
     trained = {seen.picture: path for path, seen in files.items() if seen.side == "train"}
-    return [
-        (trained[s.picture], path) for path, s in files.items() if s.side == "test" and s.picture in trained
-    ]
+    return [(trained[s.picture], path) for path, s in files.items() if s.side == "test" and s.picture in trained]

@@ -50,9 +50,7 @@ def make_split(
         counts = Counter(labels[index] for index in bundle)
         gain = sum(abs(wanted[c] - tested[c]) - abs(wanted[c] - tested[c] - n) for c, n in counts.items())
         needed = not any(tested[label] for label in counts)
-        to_test = (gain > 0 or needed) and all(
-            tested[label] + n < totals[label] for label, n in counts.items()
-        )
+        to_test = (gain > 0 or needed) and all(tested[label] + n < totals[label] for label, n in counts.items())
         if to_test:
             tested.update(counts)
         for index in bundle:

@@ -66,7 +66,10 @@ class Images(Step):
     @property
     def spec(self) -> dict[str, Any]:
         spec = asdict(self.preprocessing)
-        return spec | {"size": None} if self.preprocessing.square_first else spec
+        if self.preprocessing.square_first:  # Then these two have no effect on what is stored.
+            spec["size"] = None
+            del spec["squash"]
+        return spec
 
     @property
     def cost(self) -> Cost:

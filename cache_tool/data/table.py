@@ -27,9 +27,7 @@ def _table(path: Path) -> tuple[dict[str, int], Rows]:
                 if twice := [names[0] for names in found.values() if names and words.count(names[0]) > 1]:
                     raise InputError(f"{path}, line {line}: two columns are called {twice[0]!r}. Rename one.")
                 return {name: words.index(names[0]) for name, names in found.items() if names}, rows[index:]
-    raise InputError(
-        f"{path} needs a header row with the columns path and label, and optionally split and group."
-    )
+    raise InputError(f"{path} needs a header row with the columns path and label, and optionally split and group.")
 
 
 def read_table(path: Path) -> Listing:
@@ -42,9 +40,7 @@ def read_table(path: Path) -> Listing:
         if cells == header or (cells[0].startswith("#") and not any(cells[1:])):
             continue
         if any(cells[len(header) :]):
-            raise InputError(
-                f"{where} has more cells than the header. Put quotes around text that has a separator."
-            )
+            raise InputError(f"{where} has more cells than the header. Put quotes around text that has a separator.")
         row = {name: cells[place] if place < len(cells) else "" for name, place in columns.items()}
         if empty := [name for name in ("path", "label") if not row[name]]:
             raise InputError(f"{where} has no {empty[0]}.")
@@ -53,12 +49,8 @@ def read_table(path: Path) -> Listing:
         for name in ("label", "group"):
             value = row[name] = class_name(row.get(name, ""))
             if (first := spellings.setdefault((name, _loosely(value)), value)) != value:
-                raise InputError(
-                    f"{where}: the {name} {value!r} is also spelled {first!r}. Use one spelling."
-                )
-        file = os.path.normpath(
-            os.path.join(listing.root, os.path.expanduser(row["path"].replace("\\", "/")))
-        )
+                raise InputError(f"{where}: the {name} {value!r} is also spelled {first!r}. Use one spelling.")
+        file = os.path.normpath(os.path.join(listing.root, os.path.expanduser(row["path"].replace("\\", "/"))))
         entry = Entry(listing.relative(file), row["label"], role(row.get("split", "")) or "", row["group"])
         earlier, same = entries.setdefault(entry.path, (line, entry))
         if same != entry:
@@ -68,9 +60,7 @@ def read_table(path: Path) -> Listing:
     splits = {entry.split for _, entry in entries.values()}
     if "" in splits and len(splits) > 1:
         line = next(line for line, entry in entries.values() if not entry.split)
-        raise InputError(
-            f"{path}, line {line} has no split, and other rows have one. Fill in all of them or none."
-        )
+        raise InputError(f"{path}, line {line} has no split, and other rows have one. Fill in all of them or none.")
     test = held_out(splits)
     for _, entry in entries.values():
         if test is None:

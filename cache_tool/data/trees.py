@@ -118,14 +118,10 @@ def _read_splits(listing: Listing, folders: list[Path]) -> None:
         if role(folder.name) is None:
             listing.skip(folder, "beside the splits, and not one of them")
         elif (first := by_role.setdefault(role(folder.name), folder)) != folder:
-            raise InputError(
-                f"{first} and {folder} both look like the same split. Move one out, or use a CSV file."
-            )
+            raise InputError(f"{first} and {folder} both look like the same split. Move one out, or use a CSV file.")
     classes = _with_images(listing, _unwrap(listing, by_role["train"]))
     if not classes:
-        raise InputError(
-            f"{by_role['train']} has no class folders. Add one for each class, or use a CSV file."
-        )
+        raise InputError(f"{by_role['train']} has no class folders. Add one for each class, or use a CSV file.")
     names = {class_name(folder.name) for folder in classes}
     if all(re.fullmatch(r"n\d{8}", name) for name in names) and len(names) == 1000:
         listing.layout = "ImageNet"

@@ -102,8 +102,7 @@ def units_load(units: list[UnitShape], height: int, width: int) -> Load:
         before = height * width * unit.middle
         height, width = reduced(height, unit.thinning), reduced(width, unit.thinning)
         weights = (
-            unit.middle * (unit.middle * unit.kernel**2 + unit.outputs)
-            + unit.projects * unit.inputs * unit.outputs
+            unit.middle * (unit.middle * unit.kernel**2 + unit.outputs) + unit.projects * unit.inputs * unit.outputs
         )
         values = unit.middle + (1 + unit.projects) * unit.outputs
         load += Load(before * unit.inputs + height * width * weights, before + height * width * values)
@@ -121,9 +120,7 @@ def base_parameters(erf: int, width: float, classes: int) -> int:
     units = base_units(erf, width)
     count = (27 + 2) * units[0].inputs + (units[-1].outputs + 1) * classes
     for unit in units:
-        count += (
-            unit.middle * (unit.inputs + unit.middle * unit.kernel**2 + unit.outputs + 4) + 2 * unit.outputs
-        )
+        count += unit.middle * (unit.inputs + unit.middle * unit.kernel**2 + unit.outputs + 4) + 2 * unit.outputs
         count += unit.projects * (unit.inputs + 2) * unit.outputs
     return count
 

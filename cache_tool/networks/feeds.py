@@ -53,9 +53,7 @@ def centred(count: int, preprocessing: Preprocessing) -> np.ndarray:
     return np.tile([preprocessing.margin, preprocessing.margin, 0], (count, 1))
 
 
-def random_places(
-    rng: np.random.Generator, count: int, preprocessing: Preprocessing, flip: bool
-) -> np.ndarray:
+def random_places(rng: np.random.Generator, count: int, preprocessing: Preprocessing, flip: bool) -> np.ndarray:
     slack = preprocessing.resize - preprocessing.size + 1
     return rng.integers([slack, slack, 1 + flip], size=(count, 3))
 
@@ -87,9 +85,3 @@ class ImageFeed:
     def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Tensor]:
         for pixels in machine.ahead(lambda draw: self._read(split, draw), draws, self._threads):
             yield to_images(pixels, self._device)
-
-
-def centre_crops(images: Path, rows: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
-    """The given test images as networks see them, (N, size, size, 3) uint8."""
-    window = slice(preprocessing.margin, preprocessing.margin + preprocessing.size)
-    return np.ascontiguousarray(ArrayReader(images, "test/pixels")[rows][:, window, window])

@@ -25,9 +25,7 @@ def _calls(network: nn.Module, example: Tensor) -> tuple[list[tuple[str, nn.Modu
     """Each convolution, linear layer and BatchNorm that runs, in order, with its name, input and output."""
     calls: list[tuple[str, nn.Module, Any, Any]] = []
     hooks = [
-        layer.register_forward_hook(
-            lambda layer, given, made, name=name: calls.append((name, layer, given[0], made))
-        )
+        layer.register_forward_hook(lambda layer, given, made, name=name: calls.append((name, layer, given[0], made)))
         for name, layer in network.named_modules()
         if type(layer) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d)
     ]

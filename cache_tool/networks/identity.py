@@ -49,9 +49,7 @@ def identify(workspace: Workspace, module: nn.Module, outputs: list[Tensor]) -> 
     ]
     code = sorted(fingerprint(_code(kind)) for kind in {type(layer) for layer in module.modules()})
     trainable = [parameter.requires_grad for parameter in module.parameters()]
-    static = fingerprint(
-        [hashlib.sha256(serialise(module.state_dict())).hexdigest(), layers, code, trainable]
-    )
+    static = fingerprint([hashlib.sha256(serialise(module.state_dict())).hexdigest(), layers, code, trainable])
     values = torch.cat([output.float().flatten() for output in outputs]).cpu().numpy()
     values = values[:: 1 + len(values) // 50_000 | 1]
     folder = workspace.path / ".probes" / static

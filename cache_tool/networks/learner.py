@@ -24,10 +24,7 @@ from cache_tool.networks.devices import mixed_precision
 
 def serialise(tensors: dict[str, Tensor]) -> bytes:
     return save(
-        {
-            name: value.detach().cpu().clone(memory_format=torch.contiguous_format)
-            for name, value in tensors.items()
-        }
+        {name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
     )
 
 
@@ -53,9 +50,7 @@ class Learner:
         except FileNotFoundError:
             return
         except SafetensorError:
-            progress.listener.warn(
-                f"The checkpoint of {self.title} is damaged, so its training starts again."
-            )
+            progress.listener.warn(f"The checkpoint of {self.title} is damaged, so its training starts again.")
             return
         for name, tensor in self._state().items():
             tensor.copy_(saved[name])
@@ -67,11 +62,7 @@ class Learner:
 
     def _state(self) -> dict[str, Tensor]:
         weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
-        return (
-            weights
-            | {f"momentum.{n}": tensor for n, tensor in enumerate(self._momenta)}
-            | {"totals": self._totals}
-        )
+        return weights | {f"momentum.{n}": tensor for n, tensor in enumerate(self._momenta)} | {"totals": self._totals}
 
     def step(self, batch: Any, labels: Tensor, rate: float) -> None:
         """One step of SGD. Nothing here waits for the device."""
@@ -82,9 +73,7 @@ class Learner:
         with torch.no_grad():
             # The fused kernel pairs elements by address, so a gradient must be laid out like its parameter.
             laid_out = [
-                gradient
-                if _order(gradient) == _order(parameter)
-                else torch.empty_like(parameter).copy_(gradient)
+                gradient if _order(gradient) == _order(parameter) else torch.empty_like(parameter).copy_(gradient)
                 for gradient, parameter in zip(gradients, self._parameters, strict=True)
             ]
             # The functional form, because constructing an Optimizer imports the compiler: two seconds.
@@ -92,9 +81,7 @@ class Learner:
                 list(self._parameters), laid_out, list(self._momenta), fused=self._device.type != "mps",
                 lr=rate, momentum=0.9, weight_decay=0.0, dampening=0.0, nesterov=False, maximize=False,
             )  # fmt: skip
-            self._totals += torch.stack(
-                [loss.float() * len(labels), (logits.argmax(1) == labels).sum().float()]
-            )
+            self._totals += torch.stack([loss.float() * len(labels), (logits.argmax(1) == labels).sum().float()])
         self.steps += 1
 
     def end_epoch(self, images: int, rate: float, accuracy: float) -> None:

@@ -73,9 +73,7 @@ def recompute_norms(learners: Sequence[Learner], feed: Feed, draws: Sequence[Dra
     Running averages lag behind the weights. With them, an ERF11 base on sketches swings by 20 points
     between late epochs, which would pass for a follow-up's gain.
     """
-    norms = [
-        layer for learner in learners for layer in learner.network.modules() if isinstance(layer, _BatchNorm)
-    ]
+    norms = [layer for learner in learners for layer in learner.network.modules() if isinstance(layer, _BatchNorm)]
     momenta = [norm.momentum for norm in norms]
     for learner in learners:
         learner.network.eval()
@@ -100,9 +98,7 @@ def predict(learners: Sequence[Learner], feed: Feed, rows: np.ndarray) -> np.nda
     return torch.cat(found, 1).cpu().numpy()
 
 
-def fit(
-    learners: Sequence[Learner], feed: Feed, schedule: Schedule, seed: int, device: torch.device
-) -> list[Summary]:
+def fit(learners: Sequence[Learner], feed: Feed, schedule: Schedule, seed: int, device: torch.device) -> list[Summary]:
     """Train, score and save. A result does not depend on the other learners or on interruptions."""
     labels, count = feed.labels["test"], len(feed.labels["train"])
     norm_draws = shuffled(count, schedule.batch, seed, 1 << 20)
@@ -122,14 +118,10 @@ def fit(
             if due := [learner for learner in learners if len(learner.curve) == epoch]:
                 train_epoch(due, feed, schedule, seed, epoch, device, advance)
                 for learner, predicted in zip(due, score(due, CURVE_NORM_IMAGES, sample), strict=True):
-                    learner.end_epoch(
-                        count, schedule.rate(epoch), float(np.mean(predicted == labels[sample]))
-                    )
+                    learner.end_epoch(count, schedule.rate(epoch), float(np.mean(predicted == labels[sample])))
                     learner.save_checkpoint()
     summaries = []
-    for learner, predicted in zip(
-        learners, score(learners, NORM_IMAGES, np.arange(len(labels))), strict=True
-    ):
+    for learner, predicted in zip(learners, score(learners, NORM_IMAGES, np.arange(len(labels))), strict=True):
         learner.save_weights()
         write_csv(learner.job.folder / "curve.csv", learner.curve)
         summary = save_predictions(learner.job.folder, predicted[None], labels)

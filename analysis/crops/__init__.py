@@ -1,0 +1,1 @@
+"""Minimal recognisable configurations (sections 2.5 and 3.4 of the paper)."""

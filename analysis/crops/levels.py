@@ -1,0 +1,96 @@
+"""Each test image's deepest MIRC level, in parts that workers share and that survive an interruption."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from analysis.crops.search import Leaves, search
+from analysis.crops.steps import Depths, network_steps
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Summary
+from cache_tool.cache.steps import Trial
+from cache_tool.data.centres import centre_crops
+from cache_tool.files import write_json
+from cache_tool.networks.devices import computing, inference_batch
+from cache_tool.networks.feeds import read_labels, to_images
+from cache_tool.networks.freezing import freeze, probe
+
+IMAGES_PER_PART = 128
+LEVELS_FILE = "levels.json"
+
+
+class Model:
+    """A trial's source and classifier, frozen in float32 on a device."""
+
+    def __init__(self, trial: Trial, name: str, job: Job, device: torch.device) -> None:
+        source, classifier = network_steps(trial, name)
+        size = source.preprocessing.size
+        self.device, self.batch = device, inference_batch(device, max(size, 64))
+        example = probe((1, 3, size, size)).to(device)
+        self.features = freeze(source.features(job.parent(source)), example)
+        self.network = nn.Sequential(
+            self.features, freeze(classifier.head(job.parent(classifier)), self.features(example))
+        )
+
+    def images(self, pixels: np.ndarray) -> Iterator[Tensor]:
+        return (to_images(one[None], self.device)[0] for one in pixels)
+
+    def predict(self, pixels: np.ndarray) -> list[int]:
+        batches = (
+            to_images(pixels[start : start + self.batch], self.device) for start in range(0, len(pixels), self.batch)
+        )
+        return torch.cat([self.network(batch).argmax(1) for batch in batches]).tolist()
+
+    def leaves(self, pixels: np.ndarray, labels: Sequence[int], **options: Any) -> list[Leaves]:
+        found = dict(search(self.network, zip(self.images(pixels), labels, strict=True), self.batch, **options))
+        return [found[place] for place in range(len(pixels))]
+
+    def fallback(self, pixels: np.ndarray) -> list[int]:
+        """The class given to each image when it is replaced by its median colour, and so shows nothing."""
+        colours = np.median(pixels[:, ::4, ::4], axis=(1, 2), keepdims=True).astype(np.uint8)
+        return self.predict(np.broadcast_to(colours, pixels.shape).copy())
+
+
+def sample_order(labels: np.ndarray) -> np.ndarray:
+    """The test rows in a seeded order, of which any start has the classes in proportion."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    rank = np.empty(len(labels))
+    for label in np.unique(labels):
+        own = labels[shuffled] == label
+        rank[own] = np.arange(own.sum()) / own.sum()
+    return shuffled[np.argsort(rank, kind="stable")]
+
+
+def deepest_levels(step: Depths, job: Job) -> Summary:
+    labels = read_labels(job.parent(step.trial.images).path)["test"]
+    rows = sample_order(labels)[: step.images]
+    spans = {str(start): rows[start : start + IMAGES_PER_PART] for start in range(0, len(rows), IMAGES_PER_PART)}
+    parts = {name: partial(_search_part, step, span.tolist(), labels[span].tolist()) for name, span in spans.items()}
+    found = [row for part in job.spread(f"MIRCs of {step.title}", parts) for row in part["rows"]]
+    write_json(job.folder / LEVELS_FILE, found)
+    ((fallback, _),) = Counter(row["blank"] for row in found).most_common(1)
+    return {"fallback": fallback, "boxes": sum(row["boxes"] for row in found)}
+
+
+def _search_part(step: Depths, rows: list[int], labels: list[int], job: Job) -> Summary:
+    pixels = centre_crops(job.parent(step.trial.images).path, rows, step.trial.source.preprocessing)
+    with computing(job.device) as device:
+        model = Model(step.trial, step.model, job, device)
+        results = zip(rows, labels, model.leaves(pixels, labels, every_leaf=False), model.fallback(pixels), strict=True)
+    return {
+        "rows": [
+            {
+                "row": row,
+                "label": label,
+                "level": leaves[0].level if leaves else None,
+                "boxes": leaves.boxes,
+                "blank": blank,
+            }
+            for row, label, leaves, blank in results
+        ]
+    }

@@ -1,0 +1,154 @@
+"""The search for minimal recognisable configurations, on any classifier."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from cache_tool.errors import InputError, in_range
+from cache_tool.networks.devices import inference_batch, true_float32
+
+LEVELS = 10
+Box = tuple[int, int, int, int]  # Left, top, right, bottom.
+Node = tuple[int, Box]  # Level and box.
+Classifier = Callable[[Tensor], Tensor]
+WRONG = -1.0
+
+
+class Mirc(NamedTuple):
+    level: int
+    box: Box
+    probability: float
+
+
+class Leaves(list[Mirc]):
+    """MIRCs, the deepest and most confident first. It is empty if the whole image is misclassified."""
+
+    truncated = False  # Whether the bound on boxes ended the search.
+    boxes = 0  # How many were classified.
+
+
+def _walk(
+    width: int, height: int, levels: int, every_leaf: bool, bound: int | None
+) -> Generator[list[Node], list[float], Leaves]:
+    """Depth first over distinct boxes. Yields nodes, and is sent the class's probability on each, or WRONG."""
+    sides = [(max(1, round(width * 0.75**n)), max(1, round(height * 0.75**n))) for n in range(levels + 1)]
+
+    def children(level: int, box: Box) -> list[Node]:
+        across, down = sides[level + 1]
+        return [
+            (level + 1, (x, y, x + across, y + down))
+            for y in (box[1], box[3] - down)
+            for x in (box[0], box[2] - across)
+        ]
+
+    known: dict[Node, float] = {}
+    leaves, stack = Leaves(), list[Node]()
+    asked, families = [(0, (0, 0, width, height))], dict[Node, list[Node]]()
+    while True:
+        known.update(zip(asked, (yield asked) if asked else [], strict=True))
+        ended = [node for node, family in families.items() if all(known[child] == WRONG for child in family)]
+        right = sorted((node for node in asked if known[node] != WRONG), key=lambda node: (node[0], known[node]))
+        last = [node for node in right if node[0] == levels]
+        leaves += [Mirc(*node, known[node]) for node in ended + last]
+        stack += [node for node in right if node[0] < levels]
+        if not stack or (last and not every_leaf):
+            break
+        # A search that has lasted opens several nodes at once, so that it alone can fill a batch.
+        opened = [stack.pop() for _ in range(min(len(stack), 1 + len(known) // 64))]
+        families = {node: children(*node) for node in opened}
+        asked = list(dict.fromkeys(child for family in families.values() for child in family if child not in known))
+        if bound is not None and len(known) + len(asked) > bound:
+            leaves.truncated = True
+            break
+    leaves.sort(key=lambda leaf: (-leaf.level, -leaf.probability, leaf.box))
+    leaves.boxes = len(known)
+    return leaves
+
+
+def enlarge(patches: Sequence[tuple[Tensor, Box]], size: Sequence[int]) -> Tensor:
+    """Cut each box out of its (C, H, W) image, and resize it bilinearly. Runs of equal sizes go together."""
+    crops = (image[:, top:bottom, left:right].permute(1, 2, 0) for image, (left, top, right, bottom) in patches)
+    runs = (torch.stack(list(run)).permute(0, 3, 1, 2) for _, run in groupby(crops, key=lambda crop: crop.shape))
+    return torch.cat([interpolate(run, tuple(size), mode="bilinear", align_corners=False) for run in runs])
+
+
+@torch.no_grad()
+def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: int) -> list[float]:
+    order = sorted(range(len(asked)), key=lambda place: asked[place][2][0])
+    found = []
+    for start in range(0, len(order), batch):
+        some = [asked[place] for place in order[start : start + batch]]
+        patches = enlarge([(image, box) for image, _, (_, box) in some], some[0][0].shape[1:])
+        # A few batch sizes only, because the convolution library prepares its kernels for each anew.
+        spare = min(-len(some) % 8, batch - len(some)) if len(some) > 8 else 0
+        found.append(model(torch.cat([patches, patches[:spare]]) if spare else patches)[: len(some)])
+    logits = torch.cat(found).float().cpu()
+    labels = torch.tensor([asked[place][1] for place in order])
+    if logits.ndim != 2 or labels.max() >= logits.shape[1] or logits.isnan().any():
+        raise InputError(
+            f"The model must give (N, classes) logits without NaN, among them the label {int(labels.max())}."
+        )
+    answers = torch.where(logits.argmax(1) == labels, logits.softmax(1).gather(1, labels[:, None])[:, 0], WRONG)
+    return answers[torch.tensor(order).argsort()].tolist()
+
+
+def search(
+    model: Classifier, images: Iterable[tuple[Tensor, int]], batch: int, *,
+    every_leaf: bool = True, levels: int = LEVELS, bound: int | None = None,
+) -> Iterator[tuple[int, Leaves]]:  # fmt: skip
+    """Search (image, label) pairs of one size together, and yield each one's place and leaves as it ends.
+
+    Without ``every_leaf``, a search ends at its first leaf of the last level: the deepest level is right,
+    and the leaves may be incomplete. Only as many images are open as fill two batches.
+    """
+    waiting = enumerate(images)
+    active: list[tuple[int, Tensor, int, Generator[list[Node], list[float], Leaves], list[Node]]] = []
+    while True:
+        for place, (image, label) in islice(waiting, max(0, 2 * batch - sum(len(s[-1]) for s in active)) // 2):
+            walk = _walk(image.shape[2], image.shape[1], levels, every_leaf, bound)
+            active.append((place, image, label, walk, next(walk)))
+        if not active:
+            return
+        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch))
+        previous, active = active, []
+        for place, image, label, walk, asked in previous:
+            try:
+                active.append((place, image, label, walk, walk.send(list(islice(answers, len(asked))))))
+            except StopIteration as end:
+                yield place, end.value
+
+
+def find_mircs(
+    model: nn.Module, image: Tensor, label: int, *,
+    levels: int = LEVELS, max_boxes: int | None = None, batch: int | None = None,
+) -> Leaves:  # fmt: skip
+    """Every MIRC of a (C, H, W) image in [0, 1]: each right patch with no right child, or at the last level.
+
+    The model runs in eval mode, on its own device. Each distinct box is classified once, which at 224 px is
+    under 80,000 of them; ``max_boxes`` lowers that bound, and ``.truncated`` says whether it was reached.
+    """
+    image = torch.as_tensor(image)
+    if image.ndim != 3 or not image.is_floating_point():
+        raise InputError(
+            f"The image must be a float (C, H, W) tensor in [0, 1], not {image.dtype} {tuple(image.shape)}."
+        )
+    for name, value, low, high in (
+        ("label", int(label), 0, 10**6),
+        ("levels", levels, 0, 20),
+        ("batch", batch or 1, 1, 10**5),
+    ):
+        in_range(name, value, low, high)
+    modes = {layer: layer.training for layer in model.modules()}
+    image = image.to(next((tensor for tensor in model.parameters()), image.float()))
+    batch = batch or inference_batch(image.device, max(*image.shape[1:], 64))
+    try:
+        with true_float32():
+            ((_, leaves),) = search(model.eval(), [(image, int(label))], batch, levels=levels, bound=max_boxes)
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+    return leaves

@@ -1,0 +1,139 @@
+"""Finding what a workspace holds about each dataset, as its images and recipe are now."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from analysis.reporting.curves import Curves
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.building import build
+from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.cache.steps import Trial
+from cache_tool.data.config import read_entries
+from cache_tool.data.registry import open_dataset
+from cache_tool.data.steps import Dataset
+from cache_tool.recipe import Recipe
+from cache_tool.request import by_source
+from cache_tool.sources import Base
+from followup.steps import CONDITIONS, REPEATS
+
+COMMANDS = {"ablations": "ablate", "classes": "classes", "rsa": "rsa", "mircs": "mirc"}
+
+
+@dataclass(frozen=True)
+class Findings:
+    dataset: Dataset
+    recipe: Recipe
+    results: list[Artifact]
+    commands: list[str]
+    seeds: list[int]
+
+
+def _current(step: Any, dataset: Dataset, recipe: Recipe) -> bool:
+    if isinstance(step, Base):
+        made = (
+            step.dataset.key,
+            step.schedule,
+            step.preprocessing,
+            recipe.width if step.wide else step.width,
+        )
+        return made == (dataset.key, recipe.schedule, recipe.preprocessing, recipe.width)
+    trial: Trial = step.trial if hasattr(step, "trial") else step.trials[0]
+    return (trial.dataset.key, trial.recipe) == (dataset.key, recipe)
+
+
+def _covers(wider: tuple[Artifact, Any], other: tuple[Artifact, Any]) -> bool:
+    """Whether one result shows all that another does, so that the report can leave the other out."""
+    (first, step), (second, smaller) = wider, other
+    if step.kind != smaller.kind:
+        return False
+    ours, theirs = set(first.manifest["parents"]), set(second.manifest["parents"])
+    if getattr(smaller, "references", ()) and smaller.spec["references"] != step.spec["references"]:
+        return False
+    return ours > theirs or (ours == theirs and _age(first, step) > _age(second, smaller))
+
+
+def _age(artifact: Artifact, step: Any) -> tuple[bool, str]:
+    return bool(getattr(step, "references", ())), artifact.manifest["created"]
+
+
+def gather(workspace: Workspace) -> list[Findings]:
+    artifacts = [
+        Artifact.open(folder) for kind in ("bases", "followups", *COMMANDS) for folder in workspace.folders(kind)
+    ]
+    steps = [
+        (artifact, from_record(artifact.manifest["step"])) for artifact in artifacts if not workspace.is_stale(artifact)
+    ]
+    findings = []
+    for name, entry in read_entries(workspace).items():
+        dataset, recipe = open_dataset(workspace, name)
+        own = [(artifact, step) for artifact, step in steps if _current(step, dataset, recipe)]
+        results = [pair for pair in own if pair[1].kind in COMMANDS]
+        results = [pair for pair in results if not any(_covers(other, pair) for other in results)]
+        networks = [pair for pair in own if pair[1].kind not in COMMANDS]
+        shown = [artifact for artifact, _ in results]
+        if networks:
+            shown += build(workspace, [Curves(name, _described(networks))], quiet=True)
+        settings = {key: value for key, value in entry.settings.items() if value is not False or key == "flip"}
+        commands = [["data", "add", name, Path(entry.path).name, *_flags(settings)]]
+        commands += [[COMMANDS[step.kind], "--dataset", name, *_options(step)] for _, step in results]
+        seeds = sorted({getattr(step, "trial", step).seed for _, step in networks})
+        findings.append(
+            Findings(dataset, recipe, shown, [shlex.join(["cachetool", *words]) for words in commands], seeds)
+        )
+    return findings
+
+
+def _described(networks: Sequence[tuple[Artifact, Any]]) -> tuple[tuple[str, str, str, str], ...]:
+    rows = []
+    for artifact, step in networks:
+        source = step if isinstance(step, Base) else step.trial.source
+        kind = (
+            "base"
+            if source is step
+            else step.title.removeprefix(f"{step.trial.title} ").replace("spatial global", "scrambled")
+        )
+        folder = f"{artifact.path.parent.name}/{artifact.path.name}"
+        rows.append((kind != "base", source.field, (folder, artifact.manifest["weights"], source.label, kind)))
+    return tuple(row for *_, row in sorted(rows))
+
+
+def _flags(settings: dict[str, Any]) -> list[str]:
+    words = []
+    for key, value in settings.items():
+        flag = key.replace("_", "-")
+        words += [f"--{flag}"] if value is True else [f"--no-{flag}"] if value is False else [f"--{flag}", str(value)]
+    return words
+
+
+def _options(step: Any) -> list[str]:
+    """The options with which its command makes a result again."""
+    trials = (*step.trials, *getattr(step, "controls", ()))
+    sources: list[Any] = [own[0].source for own in by_source(trials).values()]
+    seeds = sorted({trial.seed for trial in trials})
+    settings: dict[str, Any] = {"erf": ",".join(s.label.removeprefix("erf") for s in sources if isinstance(s, Base))}
+    if backbones := [source for source in sources if not isinstance(source, Base)]:
+        names = [f"{s.pretrained.library}:{s.pretrained.name}".removeprefix("own:") for s in backbones]
+        settings["backbone"] = ",".join(names if len(set(names)) > 1 else names[:1])
+        settings |= {
+            "layer": ",".join(s.layer for s in backbones),
+            "weights": Path(backbones[0].pretrained.file).name,
+        }
+    settings |= {"seed": seeds[0]} if len(seeds) == 1 else {"seeds": len(seeds)}
+    if step.kind == "ablations":
+        settings["conditions"] = "" if step.conditions == CONDITIONS else ",".join(step.conditions)
+        settings |= {"repeats": "" if step.repeats == REPEATS else step.repeats, "curve": step.curve}
+    elif step.kind == "classes":
+        settings |= {"min_f1": step.min_f1, "count": step.count}
+    elif step.kind == "rsa":
+        sample = {"classes": step.stimuli.classes, "per_class": step.stimuli.per_class, "min_f1": step.min_f1}
+        settings |= {"stimuli": Path(step.stimuli.folder).name} if step.stimuli.files else sample
+        settings |= {"followups": step.followups and "", "method": step.method if step.references else ""}
+    else:
+        settings |= {"models": ",".join(step.models), "limit": step.images, "max_boxes": step.max_boxes}
+        settings["class"] = step.clusters[0].name if step.clusters else ""
+    references = [word for file in getattr(step, "references", ()) for word in ("--reference", Path(file.path).name)]
+    return _flags({key: value for key, value in settings.items() if value != ""}) + references

@@ -1,0 +1,1 @@
+"""Representational similarity analysis (sections 2.4 and 3.3 of the paper)."""

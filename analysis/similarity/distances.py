@@ -1,0 +1,131 @@
+"""Representational dissimilarity matrices, from Gram matrices of blocks of features."""
+
+import math
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cache_tool.errors import InputError, one_of
+
+METRICS = ("correlation", "cosine", "euclidean")
+BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
+READ_BYTES = 256_000_000  # Read at a time from an array that is not in memory.
+MAX_ROWS = 30_000
+
+
+def rdm(
+    x: Any,
+    metric: str = "correlation",
+    *,
+    device: str | None = None,
+    names: Sequence[str] | None = None,
+    layer: str = "",
+) -> np.ndarray:
+    """Distances between the n rows of an (n, ...) numpy, torch, zarr or dask array, as (n, n) float64.
+
+    The array is read once, in pieces, so it may be larger than memory. ``device`` defaults to where ``x``
+    is. A row that has no distance raises an error, which calls it by its entry in ``names`` and by ``layer``.
+    """
+    one_of("The metric", metric, METRICS)
+    x = x if hasattr(x, "shape") else np.asarray(x)
+    if len(x.shape) < 2 or not math.prod(x.shape) or x.shape[0] > MAX_ROWS:
+        raise InputError(f"rdm needs an array of shape (n, ...) with 1 to {MAX_ROWS:,} rows, not {tuple(x.shape)}.")
+    if "complex" in str(x.dtype) or getattr(x.dtype, "kind", "f") not in "biuf":
+        raise InputError(f"rdm needs real numbers, not {x.dtype}.")
+    device = device or (str(x.device) if _is_tensor(x) else "cpu")
+    xp = np if device in ("cpu", "mps") else __import__("torch")  # MPS has no float64.
+    count = x.shape[0]
+    gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
+    means, sizes = [], []
+    with np.errstate(all="ignore"):
+        for block in _blocks(x, xp, device):
+            if metric == "euclidean":  # Near pairs cancel here, so it needs float64.
+                block = xp.asarray(block, dtype=xp.float64)
+                means.append(block.mean(1))
+                block = block - block[:1]
+                gram += block @ block.T
+            else:
+                means.append(_add_centred(gram, block, xp))
+            sizes.append(block.shape[1])
+    gram, centres = (np.asarray(a if xp is np else a.cpu()) for a in (gram, xp.stack(means, 1)))
+
+    def refuse(bad: np.ndarray, why: str) -> None:
+        if bad.any():
+            row = int(bad.argmax())
+            where = (f"Image {names[row]}" if names is not None else f"Row {row}") + (f" in {layer}" if layer else "")
+            others = f" (and {bad.sum() - 1} more)" if bad.sum() > 1 else ""
+            raise InputError(f"{where}{others} {why}, so it has no {metric} distance.")
+
+    refuse(~np.isfinite(centres).all(1), "has values that are not finite")
+    refuse(~np.isfinite(gram.diagonal()), "has values too large to square")
+    if metric == "euclidean":
+        distances = np.sqrt(np.maximum(gram.diagonal()[:, None] + gram.diagonal() - 2 * gram, 0))
+    else:
+        # Each block was centred on its own mean. The scatter of those means is the rest of the sum.
+        if metric == "correlation":
+            centres = centres - centres[:, :1]
+            centres -= np.average(centres, 1, sizes)[:, None]
+        centres *= np.sqrt(sizes)
+        gram += centres @ centres.T
+        refuse(gram.diagonal() <= 0, "is constant" if metric == "correlation" else "is all zeros")
+        norms = np.sqrt(gram.diagonal())
+        gram /= np.outer(norms, norms)
+        distances = np.clip(np.subtract(1, gram, out=gram), 0, 2, out=gram)
+    np.fill_diagonal(distances, 0)
+    return distances
+
+
+def _add_centred(gram: Any, block: Any, xp: Any) -> Any:
+    """Add the Gram matrix of a block whose rows are centred, and return the rows' means."""
+    exact = block.dtype.itemsize > 2 and block.dtype != xp.float32
+    source = xp.asarray(block, dtype=xp.float64 if exact else xp.float32)
+    # A value of the row itself is removed first. That is exact under any offset, and leaves a constant row 0.
+    first = source[:, :1]
+    for dtype in (xp.float32 if xp is np else xp.float64, xp.float64):  # A GPU's float32 product may be TF32.
+        centred = xp.asarray((source if dtype == xp.float32 else xp.asarray(source, dtype=dtype)) - first, dtype=dtype)
+        mean = (centred @ xp.ones_like(centred[0])) / centred.shape[1]
+        centred -= mean[:, None]
+        product = centred @ centred.T
+        squares = product.diagonal()
+        doubtful = ~((squares > 1e-25) & (squares < 1e30))  # float32 has under- or overflowed, or the row is flat.
+        if not doubtful.any() or (source[doubtful] == first[doubtful]).all():
+            break
+    gram += product
+    return xp.asarray(first[:, 0], dtype=xp.float64) + mean
+
+
+def _is_tensor(x: Any) -> bool:
+    return "torch" in sys.modules and isinstance(x, sys.modules["torch"].Tensor)
+
+
+def _blocks(x: Any, xp: Any, device: str) -> Iterator[Any]:
+    width = BLOCK if xp is np else 16 * BLOCK
+    for piece in _pieces(x):
+        for start in range(0, piece.shape[1], width):
+            block = piece[:, start : start + width]
+            if _is_tensor(block):
+                block = block.float() if block.is_floating_point() and block.itemsize < 4 else block
+                yield block.cpu().numpy() if xp is np else block.to(device)
+            else:
+                yield block if xp is np else xp.tensor(block, device=device)
+
+
+def _pieces(x: Any, fixed: tuple[slice, ...] = ()) -> Iterator[Any]:
+    """(n, some features) arrays in memory, which between them hold every feature once."""
+    if _is_tensor(x) or isinstance(x, np.ndarray):
+        x = x.detach() if _is_tensor(x) else x
+        strides = x.stride() if _is_tensor(x) else x.strides
+        order = [0, *sorted(range(1, x.ndim), key=lambda axis: -strides[axis])]  # So that no reshape copies.
+        yield (x.permute(order) if _is_tensor(x) else x.transpose(order)).reshape(len(x), -1)
+        return
+    axis = len(fixed) + 1
+    slice_bytes = x.shape[0] * math.prod(x.shape[axis + 1 :]) * x.dtype.itemsize
+    step = max(1, READ_BYTES // slice_bytes)
+    for start in range(0, x.shape[axis], step):
+        chosen = (*fixed, slice(start, start + step))
+        if slice_bytes > READ_BYTES:
+            yield from _pieces(x, chosen)
+        else:
+            yield np.asarray(x[(slice(None), *chosen)]).reshape(x.shape[0], -1)

@@ -1,0 +1,152 @@
+"""Comparing all the models' RDMs with each other, and with the user's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from analysis.sensitivity.steps import GROUPS
+from analysis.similarity import figures
+from analysis.similarity.comparing import METHODS, compare, noise_ceiling
+from analysis.similarity.distances import rdm
+from analysis.similarity.exchange import export_rsatoolbox, write_rdms
+from analysis.similarity.references import read_reference
+from analysis.similarity.steps import Rdms, Similarity
+from analysis.similarity.stimuli import STIMULI
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Summary
+from cache_tool.errors import CachetoolError
+from cache_tool.exhibits import exhibiting
+from cache_tool.files import checksum
+from cache_tool.request import widest
+from cache_tool.store import ArrayReader
+from cache_tool.tables import write_csv
+
+Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
+Row = dict[str, Any]
+POOLED = ("gap", "softmax")
+CONTRAST_REPEATS, CONTRAST_PER_CLASS = 100, 20
+
+
+def _averaged(steps: Sequence[Rdms], job: Job) -> Layers:
+    sums: Layers = {}
+    for step in steps:
+        artifact = job.parent(step)
+        if layers := artifact.summary["layers"]:
+            for layer, values in zip(layers, ArrayReader(artifact.path, "rdms.zarr/rdms")[...], strict=True):
+                key = (step.trial.source.label, layer)
+                sums[key] = sums.get(key, 0) + values.astype(np.float64)
+    seeds = len({step.trial.seed for step in steps})
+    return {key: total / seeds for key, total in sums.items()}
+
+
+def embed(distances: np.ndarray) -> np.ndarray:
+    """Metric MDS in two dimensions. It starts from classical scaling, so that no seed is involved."""
+    from sklearn.manifold import smacof
+
+    squares = distances**2
+    values, vectors = np.linalg.eigh(squares.mean(0) + squares.mean(1)[:, None] - squares.mean() - squares)
+    start = (vectors * np.sqrt(np.maximum(values, 0) / 2))[:, :-3:-1]
+    start *= np.where(start[0] > 0, -1, 1)
+    return smacof(distances, init=start, n_init=1, eps=1e-9, max_iter=500, normalized_stress=False)[0]
+
+
+def _explained(layers: Layers, reference: str) -> list[Row]:
+    """R-squared of each source's GAP and softmax RDMs, with and without its follow-up, on the reference's."""
+    rows = []
+    for layer in POOLED:
+        keys = [key for key in layers if key[1] in (layer, f"followup-{layer}")]
+        stack, target = np.stack([layers[key] for key in keys]), layers[reference, layer]
+        scores = {method: compare(stack, target, method, resamples=0).score for method in METHODS}
+        r, low, high = compare(stack, target)
+        for place, (source, name) in enumerate(keys):
+            ends = low[place] ** 2, high[place] ** 2
+            row = {"source": source, "layer": layer, "followup": name != layer, "r2": r[place] ** 2}
+            row |= {"low": min(ends) if low[place] * high[place] > 0 else 0.0, "high": max(ends)}
+            change = 100 * (r[place] ** 2 / r[keys.index((source, layer))] ** 2 - 1) if name != layer else None
+            rows.append(row | {"change_percent": change} | {method: scores[method][place] for method in METHODS})
+    return rows
+
+
+def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row]) -> list[Row]:
+    """R-squared between two RDMs on fresh samples of each group's images, cut from the RDMs of all of them."""
+    members: dict[str, dict[str, list[int]]] = {group: {} for group in GROUPS}
+    for place, image in enumerate(stimuli):
+        members[image["group"]].setdefault(image["class"], []).append(place)
+    rng, rows = np.random.default_rng(0), []
+    for repeat in range(CONTRAST_REPEATS):
+        row: Row = {"repeat": repeat}
+        for group, classes in members.items():
+            sizes = [min(CONTRAST_PER_CLASS, max(3, len(pool) // 2)) for pool in classes.values()]
+            drawn = np.concatenate([rng.permutation(p)[:n] for p, n in zip(classes.values(), sizes, strict=True)])
+            if len(drawn) < 3:
+                return []
+            row[group] = compare(*(one[drawn[:, None], drawn] for one in (narrow, wide)), resamples=0).score ** 2
+        rows.append(row | {"difference": row["sensitive"] - row["insensitive"]})
+    return rows
+
+
+def _against_references(step: Similarity, layers: Layers, names: list[str]) -> tuple[list[Row], list[float] | None]:
+    stacks = []
+    for reference in step.references:
+        if checksum(Path(reference.path)) != reference.digest:
+            raise CachetoolError(f"{reference.path} changed while the command ran. Repeat the command.")
+        stacks.append(read_reference(Path(reference.path), names, bool(step.stimuli.files)))
+    subjects = np.concatenate(stacks)
+    scored = zip(layers, *compare(np.stack(list(layers.values())), subjects, step.method), strict=True)
+    rows = [
+        {"source": source, "layer": layer, "method": step.method, "score": score, "low": low, "high": high}
+        for (source, layer), score, low, high in scored
+    ]
+    return rows, list(noise_ceiling(subjects, step.method)) if len(subjects) > 1 else None
+
+
+def summarise(step: Similarity, job: Job) -> Summary:
+    stimuli = job.parent(step.stimuli).read_json(STIMULI)
+    names, layers, reference = (
+        [row["image"] for row in stimuli],
+        _averaged(step.models, job),
+        widest(step.trials),
+    )
+    stack, labels = (
+        np.stack(list(layers.values())),
+        {"source": [s for s, _ in layers], "layer": [n for _, n in layers]},
+    )
+    write_rdms(job.folder / "rdms.zarr", stack, labels, names)
+    export_rsatoolbox(job.folder / "rdms.h5", stack, labels, {"image": names, "class": [r["class"] for r in stimuli]})
+    write_csv(job.folder / "stimuli.csv", stimuli)
+    own = [key for key in layers if not key[1].startswith("followup")]
+    titles = [" ".join(key) for key in own]
+    second = rdm(
+        np.stack([layers[key][np.triu_indices(len(names), 1)] for key in own]),
+        names=titles,
+        layer="the second-order RDM",
+    )
+    write_rdms(job.folder / "second-order.zarr", second[None], {}, titles)
+    points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(own, embed(second), strict=True)]
+    summary: Summary = {
+        "rows": _explained(layers, reference),
+        "reference": reference,
+        "images": len(names),
+        "notes": [],
+    }
+    with exhibiting(job.folder) as exhibits:
+        figures.trajectories(exhibits, points, second, len(names))
+        figures.matrices(exhibits, {key: layers[key] for key in own if key[1] in POOLED}, summary["rows"])
+        figures.explained(exhibits, summary["rows"], reference)
+        if step.contrasted:
+            groups, pooled = job.parent(step.contrasted[0].stimuli), _averaged(step.contrasted, job)
+            narrow = step.contrasted[0].trial.source.label
+            rows = [
+                {"layer": layer} | row
+                for layer in (POOLED if pooled else ())
+                for row in class_contrast(pooled[narrow, layer], pooled[reference, layer], groups.read_json(STIMULI))
+            ]
+            summary["contrast"] = [figures.contrast_range(rows, layer) for layer in POOLED] if rows else []
+            summary["notes"] = [] if rows else groups.summary["notes"]
+            figures.contrast(exhibits, rows, narrow, reference, groups.summary)
+        if step.references:
+            summary["scores"], summary["noise_ceiling"] = _against_references(step, layers, names)
+            figures.scores(exhibits, summary["scores"], summary["noise_ceiling"])
+    return summary

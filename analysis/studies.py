@@ -1,0 +1,62 @@
+"""The whole study of the paper, in one plan."""
+
+from pathlib import Path
+from typing import Any, Unpack
+
+from analysis.commands import class_label, class_names
+from analysis.crops.steps import MAX_BOXES, MODELS, Clusters, Mircs
+from analysis.reporting.page import report
+from analysis.sensitivity.steps import MIN_F1, Sensitivity
+from analysis.similarity.steps import Similarity, Stimuli
+from cache_tool import progress
+from cache_tool.artifacts.planning import Plan, missing
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.errors import in_range
+from cache_tool.networks.architecture import KERNELS
+from cache_tool.request import Options, Request, by_source, widest
+from followup.steps import Ablation
+
+MIRC_IMAGES = 300
+
+
+def study(
+    workspace: Workspace,
+    dataset: str | Path,
+    *,
+    mirc_limit: int = MIRC_IMAGES,
+    class_: str | None = None,
+    min_f1: float = MIN_F1,
+    drop_caches: bool | None = None,
+    dry_run: bool = False,
+    **options: Unpack[Options],
+) -> dict[str, Any]:
+    """Run the ablation, class sensitivity, RSA and MIRCs, and write the report. Returns the plan and paths.
+
+    A wide base runs the base condition only. Each cache that the study builds is deleted after its
+    follow-ups if ``drop_caches`` is true or, by default, if the caches would not all fit on the disk.
+    """
+    in_range("--mirc-limit", mirc_limit, 1, 10**8)
+    in_range("--min-f1", min_f1, 0, 1, whole=False)
+    request = Request.of(workspace, dataset, [*KERNELS, "11-wide"], **options)
+    trials = tuple(trial for trial in request.trials if not trial.source.label.endswith("-wide")) or request.trials
+    data = trials[0].dataset
+    name = class_names(request)[0] if class_ is None else class_
+    clusters = Clusters(by_source(trials)[widest(trials)][0], class_label(request, name), name, MAX_BOXES)
+    targets = [
+        Ablation(trials, controls=tuple(trial for trial in request.trials if trial not in trials)),
+        Sensitivity(trials, float(min_f1)),
+        Similarity(trials, Stimuli(data), min_f1=float(min_f1)),
+        Mircs(trials, MODELS, MAX_BOXES, min(mirc_limit, data.test), (clusters,)),
+    ]
+    plan = Plan.of(workspace, missing(workspace, targets), request.compute)
+    if drop_caches is None:
+        drop_caches = plan.disk > 0.8 * plan.free
+    found = {"rows": plan.rows(), "seconds": sum(plan.seconds), "drop_caches": drop_caches}
+    found["bytes"] = round(plan.least_disk if drop_caches else plan.disk)
+    if dry_run:
+        progress.listener.note(
+            f"{request.preamble}\n{plan.describe(drop_caches)}" if plan.steps else "Nothing is left to build."
+        )
+        return found | {"path": None}
+    results = {artifact.manifest["kind"]: str(artifact.path) for artifact in request.build(targets, drop_caches)}
+    return found | {"path": str(report(workspace)), "results": results}

@@ -1,0 +1,71 @@
+"""The ``cachetool`` program: its commands, and how it ends on an error or a signal."""
+
+import errno
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+from typer import Exit, Option, Typer
+
+from cache_tool import progress
+from cache_tool.cli import data, experiments, upkeep
+from cache_tool.cli.terminal import Display, say, tell
+from cache_tool.errors import CachetoolError
+from cache_tool.version import VERSION
+
+_RESUME = "Finished work is kept: repeat the command to continue."
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+app.add_typer(data.app, name="data")
+app.add_typer(experiments.app)
+app.add_typer(upkeep.app)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        say(VERSION)
+        raise Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, Option("--version", help="Print the version.", callback=_version)] = False,
+) -> None:
+    """Ask whether a network uses where features are, or only which are present."""
+
+
+class _Signalled(BaseException):
+    pass
+
+
+def _stop(number: int, frame: object) -> NoReturn:
+    raise _Signalled(number)
+
+
+def main() -> None:
+    progress.listener = Display()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _stop)
+    try:
+        app(prog_name="cachetool")
+    except _Signalled as stop:
+        tell(f"Stopped by {signal.Signals(stop.args[0]).name}. {_RESUME}")
+        sys.exit(128 + stop.args[0])
+    except CachetoolError as error:
+        _fail(str(error))
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            _fail(f"The disk or your quota is full{where}. Free some space. {_RESUME}")
+        _fail(f"{error.strerror or error}{where}.")
+    except (MemoryError, RuntimeError) as error:
+        if not isinstance(error, MemoryError) and not any(
+            w in str(error) for w in ("out of memory", "allocate memory")
+        ):
+            raise
+        _fail(f"Out of memory. Use fewer --workers, or a smaller --batch in `cachetool data add`. {_RESUME}")
+
+
+def _fail(message: str) -> NoReturn:
+    tell(f"Error: {message}")
+    sys.exit(1)

@@ -1,0 +1,161 @@
+"""Each command's result, for people."""
+
+from typing import Any
+
+from cache_tool import progress
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.cli.terminal import percent, say, table
+
+Found = dict[str, Any]
+
+
+def _close(artifact: Artifact) -> None:
+    for note in artifact.summary.get("notes", []):
+        say(note)
+    say(f"Tables and figures: {artifact.path}")
+
+
+def _recipe(settings: Found) -> str:
+    return ", ".join(f"{key} {str(value).lower()}" for key, value in settings.items())
+
+
+def added(found: Found) -> None:
+    rows = found["rows"]
+    table(rows[:25])
+    if len(rows) > 25:
+        say(f"... and {len(rows) - 25:,} more classes (--json lists all)")
+    say(f"{found['name']}: {len(rows):,} classes, {found['train']:,} training and {found['test']:,} test images")
+    say(f"Layout: {found['layout']}. Split: {found['split']}.\nRecipe: {_recipe(found['recipe'])}")
+    for reason, paths in found["skipped"].items():
+        say(f"Skipped {len(paths):,} ({reason}): {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}")
+    if both := found["in_both_splits"]:
+        say(f"Test images that are also in the training split: {len(both):,}, such as {both[0][1]} = {both[0][0]}")
+
+
+def datasets(found: Found) -> None:
+    table([row | {"recipe": _recipe(row["recipe"])} for row in found["rows"]])
+    if not found["rows"]:
+        say("No datasets yet. Add one with `cachetool data add NAME PATH`.")
+
+
+def built(artifact: Artifact) -> None:
+    rows = [row | {"accuracy": percent(row["accuracy"])} for row in artifact.rows]
+    table(rows, ["source", "seed", *(["accuracy"] if artifact.accuracy is not None else []), "path"])
+    if precision := artifact.summary.get("precision"):
+        size = artifact.manifest["bytes"]
+        say(
+            f"{progress.size(size)}, {artifact.summary['float32_bytes'] / size:.1f}x smaller than float32, "
+            f"with {precision['bits']} bits and at most {precision['error']:.2%} error on the checked maps."
+        )
+
+
+def ablation(artifact: Artifact) -> None:
+    means: dict[str, Found] = {}
+    for row in artifact.summary["means"]:
+        spread = "" if row["sd"] is None else f" ± {100 * row['sd']:.1f}"
+        means.setdefault(row["source"], {"source": row["source"]})[row["condition"]] = (
+            f"{100 * row['accuracy']:.1f}{spread}"
+        )
+    seeds = artifact.summary["means"][0]["seeds"]
+    say("Test accuracy (%)" + (f", mean ± SD over {seeds} seeds" if seeds > 1 else ""))
+    table(list(means.values()))
+    differences: dict[str, Found] = {}
+    for row in artifact.summary["differences"]:
+        cell = f"{100 * row['difference']:+.1f} [{100 * row['low']:+.1f}, {100 * row['high']:+.1f}]"
+        differences.setdefault(row["source"], {"source": row["source"]})[f"{row['condition']} - {row['minus']}"] = cell
+    if differences:
+        say("Paired differences (points), with 95% bootstrap intervals")
+        table(list(differences.values()))
+    _close(artifact)
+
+
+def classes(artifact: Artifact) -> None:
+    table(
+        [row for row in artifact.rows if row["group"]],
+        ["source", "group", "class", "f1_before", "f1_after", "ratio"],
+    )
+    say("Wilcoxon signed-rank tests of F1")
+    table(artifact.summary["tests"])
+    _close(artifact)
+
+
+def similarity(artifact: Artifact) -> None:
+    summary = artifact.summary
+    say(f"R² on the RDMs of {summary['reference']}, over {summary['images']} images")
+    table([row | {"followup": "yes" if row["followup"] else "no"} for row in artifact.rows])
+    for key, title in (
+        ("contrast", "R² on sensitive less insensitive classes"),
+        ("scores", "Match to the reference"),
+    ):
+        if summary.get(key):
+            say(title)
+            table(summary[key])
+    if summary.get("noise_ceiling"):
+        say("Noise ceiling: {:.3f} to {:.3f}".format(*summary["noise_ceiling"]))
+    _close(artifact)
+
+
+def mircs(artifact: Artifact) -> None:
+    table(artifact.rows)
+    say("A network names its fall-back class when it sees nothing, so that class's MIRCs mean nothing.")
+    _close(artifact)
+
+
+def layers(found: Found) -> None:
+    rows = [
+        {
+            "layer": row["layer"],
+            "channels x height x width": " x ".join(map(str, row["shape"])),
+            "receptive field": "whole image" if row["whole_image"] else f"{row['receptive_field']} px",
+            "position embeddings": "yes" if row["embeds_position"] else "no",
+            "cache per image and view": progress.size(row["bytes_per_view"]),
+        }
+        for row in found["rows"]
+    ]
+    table(rows)
+    if any(row["whole_image"] or row["embeds_position"] for row in found["rows"]):
+        say(
+            "A layer that sees the whole image or carries position embeddings has positions inside its features,\n"
+            "so scrambling understates their use."
+        )
+
+
+def page(found: Found) -> None:
+    if found["path"]:
+        say(f"Report: {found['path']}")
+
+
+def demo(found: Found) -> None:
+    table([row | {key: percent(row[key]) for key in ("accuracy", "texture", "arrangement")} for row in found["rows"]])
+    say(found["meaning"])
+    if found["path"].endswith(".html"):
+        page(found)
+
+
+def artifacts(found: Found) -> None:
+    def parents(names: list[str]) -> str:
+        keys = [f"{name.partition('/')[0]}/{name[-16:-10]}" for name in dict.fromkeys(names)]
+        return " ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
+
+    rows = [
+        row
+        | {
+            "size": progress.size(row["bytes"]),
+            "accuracy": percent(row["accuracy"]),
+            "parents": parents(row["parents"]),
+        }
+        for row in found["rows"]
+    ]
+    table(rows, ["name", "state", "size", "accuracy", "parents"])
+    say(f"{len(rows)} artifacts, {progress.size(sum(row['bytes'] for row in rows))}, in {found['path']}")
+
+
+def verified(found: Found) -> None:
+    for row in found["rows"]:
+        say(f"{row['name']}: {'; '.join(row['damage'])}\n  {row['outcome']}")
+    if not found["rows"]:
+        say("Every checksum matches.")
+
+
+def removed(found: Found) -> None:
+    say(f"Removed {found['name']} ({progress.size(found['bytes'])})." if found["removed"] else "Nothing was removed.")

@@ -1,0 +1,101 @@
+"""``data fetch``: resumable, verified downloads, unpacked into class folders."""
+
+import hashlib
+import http.client
+import shutil
+import tarfile
+import urllib.error
+import urllib.request
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from cache_tool import progress
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.catalogue import BY_HAND, FETCHABLE, Archive
+from cache_tool.data.config import make_entry
+from cache_tool.data.registry import add_data
+from cache_tool.errors import CachetoolError, InputError, one_of
+from cache_tool.files import require_disk
+
+
+def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **settings: Any) -> dict[str, Any]:
+    """Download a known dataset into the workspace, and add it. ``settings`` are those of ``add_data``."""
+    if name in BY_HAND:
+        raise InputError(BY_HAND[name])
+    one_of("The dataset", name, list(FETCHABLE))
+    folder = workspace.path / "downloads" / name
+    make_entry(folder, {key: value for key, value in settings.items() if value is not None})  # Refuse early.
+    with workspace.lock(f"fetch-{name}", f"the download of {name}"):
+        if not folder.exists():
+            from cache_tool.data.converting import CONVERTERS
+
+            work = folder.with_name(f".{name}")
+            work.mkdir(parents=True, exist_ok=True)
+            files = [download(archive, work) for archive in FETCHABLE[name]]
+            unpacked = work / "unpacked"
+            shutil.rmtree(unpacked, ignore_errors=True)
+            unpacked.mkdir()
+            progress.listener.note(f"Unpacking {name}")
+            for file in files:
+                unpack(file, unpacked)
+            (CONVERTERS[name](unpacked) if name in CONVERTERS else unpacked).rename(folder)
+            shutil.rmtree(work)
+    return add_data(workspace, name, folder, replace=replace, **settings)
+
+
+def download(archive: Archive, folder: Path) -> Path:
+    file = folder / archive.url.rpartition("/")[2]
+    if file.exists():
+        return file
+    part = file.with_name(f"{file.name}.part")
+    try:
+        _receive(archive.url, part)
+    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+        raise CachetoolError(
+            f"The download of {archive.url} stopped: {error}. Repeat the command to resume it."
+        ) from None
+    with part.open("rb") as content:
+        sound = not archive.md5 or hashlib.file_digest(content, "md5").hexdigest() == archive.md5
+    if not sound or archive.size not in (0, part.stat().st_size):
+        part.unlink()
+        raise CachetoolError(
+            f"{archive.url} is not the expected file, and was deleted. Repeat the command to try again."
+        )
+    return part.rename(file)
+
+
+def _receive(url: str, part: Path) -> None:
+    have = part.stat().st_size if part.exists() else 0
+    request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
+    try:
+        response = urllib.request.urlopen(request, timeout=60)
+    except urllib.error.HTTPError as error:
+        if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # Nothing is left to get.
+            return
+        raise
+    have = have if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
+    total = have + (response.length or 0)
+    require_disk(part.parent, 2 * total - have, f"{url}, with its unpacked files,")
+    tracking = progress.listener.track(f"Downloading {url}", total, have)
+    with response, part.open("ab" if have else "wb") as file, tracking as advance:
+        while block := response.read1(1 << 20):
+            advance(file.write(block))
+    if part.stat().st_size < total:
+        raise ConnectionError("the server closed the connection early")
+
+
+def unpack(file: Path, folder: Path) -> None:
+    """Members cannot leave the folder: tar's data filter refuses them, and zipfile drops their ``..``."""
+    try:
+        if file.suffix == ".zip":
+            with zipfile.ZipFile(file) as archive:
+                archive.extractall(folder)
+        elif file.name.endswith((".tgz", ".tar.gz")):
+            with tarfile.open(file) as tar:
+                tar.extractall(folder, filter="data")
+        else:
+            shutil.copy(file, folder)
+    except (tarfile.TarError, zipfile.BadZipFile) as error:
+        file.unlink()
+        raise CachetoolError(f"{file.name} cannot be unpacked, and was deleted: {error}") from None
