@@ -12,7 +12,7 @@ from cache_tool.request import Request
 from followup.steps import condition_step
 
 NAME = "demo"
-RECIPE = {"preset": "small", "size": 80, "resize": 84, "epochs": 8, "batch": 32, "views": 2}
+RECIPE: dict[str, Any] = {"preset": "small", "size": 80, "resize": 84, "epochs": 10, "batch": 32, "learning_rate": 0.02}
 CONDITIONS = ("base", "spatial", "test-global")
 
 

@@ -36,6 +36,6 @@ def one_of(what: str, given: object, choices: Sequence[object]) -> None:
 
 def in_range(what: str, value: object, low: float, high: float, *, whole: bool = True) -> None:
     kinds = (int,) if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
         number = "a whole number" if whole else "a number"
         raise InputError(f"{what} must be {number} from {low:,} to {high:,}, not {value!r}.")

@@ -86,7 +86,7 @@ def _context(threads: int) -> ts.Context:
     return ts.Context({"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": max(4, threads)}})
 
 
-def _open(path: Path) -> ts.TensorStore:
+def _open(path: Path) -> Any:
     spec = {
         "driver": "zarr3",
         "kvstore": {"driver": "file", "path": f"{path}/"},

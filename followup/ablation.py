@@ -40,7 +40,8 @@ def _described(keys: Sequence[Row], values: Sequence[Any], name: str) -> list[Ro
 
 
 def summarise(step: Ablation, job: Job) -> Summary:
-    rows, kept = [], {}
+    rows: list[Row] = []
+    kept: dict[str, Any] = {}
     right: dict[tuple[str, str], list[np.ndarray]] = {}
     for trial, condition, cell in step.cells:
         predicted, labels = load_predictions(job.parent(cell))

@@ -79,7 +79,7 @@ def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Sou
 
 
 def _wide(exhibits: Exhibits, means: Rows, sources: dict[str, Source]) -> None:
-    rows = [
+    rows: list[dict[str, Any]] = [
         row | {"parameters": base_parameters(base.erf, base.width, base.dataset.classes)}
         for row in means
         if row["condition"] == "base" and isinstance(base := sources[row["source"]], Base)
@@ -89,7 +89,7 @@ def _wide(exhibits: Exhibits, means: Rows, sources: dict[str, Source]) -> None:
         return
     figure, ((axes,),) = panels(1, 1, 5.4, 3.1)
     for row in rows:
-        style = source_style(row["source"]) | {"linestyle": "none", "markersize": 7}
+        style: dict[str, Any] = source_style(row["source"]) | {"linestyle": "none", "markersize": 7}
         plot_intervals(axes, [row["parameters"] / 1e6], [row], "accuracy", label=row["source"], **style)
     axes.set(xlabel="Parameters (millions)", ylabel="Accuracy (%)")
     figure.legend(loc="outside right center")

@@ -31,7 +31,7 @@ class FollowUpNet(nn.Module):
         self.units = nn.Sequential(*map(Unit, units))
         self.standardise = nn.Identity() if units else nn.BatchNorm1d(channels, affine=False)
         self.classifier = nn.Linear(units[-1].outputs if units else channels, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward_features(self, maps: Tensor) -> Tensor:
         return self.units(thin(maps, self.stride))

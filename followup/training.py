@@ -39,8 +39,10 @@ def new_network(step: FollowUp) -> nn.Module:
 def reader(step: FollowUp, network: nn.Module) -> tuple[Callable[[np.ndarray], np.ndarray], Callable[[Tensor], Tensor]]:
     """Which of (..., positions) a network reads, as a grid, and the network's function of just those."""
     shape = step.trial.source.map_shape[1:]
-    ours = isinstance(step.network, str) and isinstance(network, FollowUpNet)
-    stride, forward = (network.stride, network.forward_thinned) if ours else (1, network)
+    stride = 1
+    forward: Callable[[Tensor], Tensor] = network
+    if isinstance(step.network, str) and isinstance(network, FollowUpNet):
+        stride, forward = network.stride, network.forward_thinned
 
     def grid(permutations: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(permutations.reshape(*permutations.shape[:-1], *shape)[..., ::stride, ::stride])

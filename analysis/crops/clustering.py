@@ -60,7 +60,8 @@ def cluster_class(step: Clusters, job: Job) -> Summary:
                 "pixels": pixels[place],
             }
             table.append(about | figures.leaf_row(leaf) | {"truncated": found[place].truncated})
-    caption = f"{len(mircs):,} MIRCs of {step.name} from {sum(map(bool, found))} test images, for the {step.trial.source.label} base."
+    caption = f"{len(mircs):,} MIRCs of {step.name} from {sum(map(bool, found))} test images"
+    caption += f", for the {step.trial.source.label} base."
     if cut := sum(leaves.truncated for leaves in found):
         caption += f" The search of {cut} images stopped at --max-boxes {step.max_boxes}."
     caption += " This is the network's fall-back class, so its MIRCs mean nothing." * is_fallback

@@ -40,7 +40,9 @@ def report(workspace: Workspace, output: str | Path | None = None) -> Path:
     path = Path(output).expanduser().absolute() if output else workspace.path / "report.html"
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--output {path} must be the name of an .html file.")
-    datasets = [{"findings": findings, "cards": _cards(findings)} for findings in gather(workspace)]
+    datasets: list[dict[str, Any]] = [
+        {"findings": findings, "cards": _cards(findings)} for findings in gather(workspace)
+    ]
     if not datasets:
         raise InputError(
             f"{workspace.path} has no datasets. Start with `cachetool data add NAME PATH` or `cachetool demo`."

@@ -52,7 +52,8 @@ def summarise(step: Sensitivity, job: Job) -> Summary:
         by_seed.setdefault(own.source.label, []).append(scores)
     f1 = {source: np.mean(scores, 0) for source, scores in by_seed.items()}
     reference = widest(step.trials)
-    rows, tests, groups, notes = [], [], {}, []
+    rows: list[dict[str, Any]] = []
+    tests, groups, notes = [], {}, []
     for source, (base, before, after) in f1.items():
         groups[source] = extreme_groups(before, after, step.min_f1, step.count)
         member = {label: group for group, labels in groups[source].items() for label in labels}
@@ -69,9 +70,9 @@ def summarise(step: Sensitivity, job: Job) -> Summary:
         ]
         if len(groups[source]["sensitive"]) < FEWEST_PAIRS:
             notes.append(
-                f"{source}: {int((before > step.min_f1).sum())} of {len(names)} classes have an F1 above {step.min_f1:g}, "
-                f"which gives groups of {len(groups[source]['sensitive'])}; a test needs {FEWEST_PAIRS}. "
-                "--min-f1 moves the threshold."
+                f"{source}: {int((before > step.min_f1).sum())} of {len(names)} classes have an F1 above "
+                f"{step.min_f1:g}, which gives groups of {len(groups[source]['sensitive'])}; "
+                f"a test needs {FEWEST_PAIRS}. --min-f1 moves the threshold."
             )
         rivals = {"follow-up": before} | ({reference: f1[reference][0]} if source != reference else {})
         tests += [

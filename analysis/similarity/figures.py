@@ -93,7 +93,8 @@ def explained(exhibits: Exhibits, rows: Rows, reference: str) -> None:
         for row in rows
         if row["source"] == first
     ]
-    caption = f"Of the variance in {reference}'s RDMs, {first} explains {', '.join(values)}. Bars are 95% intervals over images."
+    caption = f"Of the variance in {reference}'s RDMs, {first} explains {', '.join(values)}."
+    caption += " Bars are 95% intervals over images."
     exhibits.add("explained", caption, rows, figure)
 
 
@@ -143,7 +144,8 @@ def scores(exhibits: Exhibits, rows: Rows, ceiling: Sequence[float] | None) -> N
             **source_style(source),
         )
     best = max(rows, key=lambda row: row["score"])
-    caption = f"The best match is {best['layer']} of {best['source']}: {best['score']:.2f} ({best['low']:.2f} to {best['high']:.2f})."
+    caption = f"The best match is {best['layer']} of {best['source']}: "
+    caption += f"{best['score']:.2f} ({best['low']:.2f} to {best['high']:.2f})."
     if ceiling:
         axes.axhspan(*ceiling, color="#DDDDDD", label="noise ceiling", zorder=0)
         caption += f" The noise ceiling is {ceiling[0]:.2f} to {ceiling[1]:.2f}."

@@ -10,7 +10,7 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.planning import Plan, missing, processor
-from cache_tool.artifacts.runner import Compute, Runner, open_runner
+from cache_tool.artifacts.runner import DEFAULT, Compute, Runner, open_runner
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
@@ -20,7 +20,7 @@ from cache_tool.files import require_disk
 def build(
     workspace: Workspace,
     targets: Sequence[Step],
-    compute: Compute = Compute(),  # noqa: B008, RUF100
+    compute: Compute = DEFAULT,
     *,
     preamble: str = "",
     drop_caches: bool = False,
@@ -91,7 +91,7 @@ def _build_group(workspace: Workspace, group: list[Step], device: str, runner: R
         steps = [step for step in group if workspace.find(step) is None]
         lineages = []
         for step in steps:
-            lineage = {}
+            lineage: dict[str, str] = {}
             for parent in map(workspace.find, step.parents):
                 if parent is None:
                     return  # It went stale or was removed since the plan was made. The next plan has it.

@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -51,7 +51,7 @@ class Job:
     def run(self, function: Callable[["Job"], Any]) -> Any:
         return self.runner.run(partial(function, self.for_worker()))
 
-    def spread(self, label: str, parts: dict[str, Callable[["Job"], Summary]]) -> list[Summary]:
+    def spread(self, label: str, parts: Mapping[str, Callable[["Job"], Summary]]) -> list[Summary]:
         """Run the named parts on all workers, except those that an earlier attempt finished.
 
         A part's summary lists under ``files`` what it wrote, relative to the job's folder.

@@ -27,6 +27,9 @@ class Compute:
                 raise InputError("Give --workers for a cluster on this machine or --scheduler, not both.")
 
 
+DEFAULT = Compute()
+
+
 class Runner:
     """Runs tasks one after another in this process."""
 

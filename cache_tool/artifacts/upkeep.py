@@ -36,7 +36,7 @@ def list_artifacts(workspace: Workspace) -> list[Row]:
     names = {_id(folder): _name(folder) for folder in folders}
     rows = []
     for folder in [*folders, *sorted((workspace.path / ".building").glob("*-*"))]:
-        row = {
+        row: Row = {
             "name": _name(folder),
             "path": str(folder),
             "state": "unfinished",

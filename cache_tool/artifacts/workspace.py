@@ -14,9 +14,9 @@ from cache_tool.errors import CachetoolError, InputError
 from cache_tool.files import locked, write_whole
 
 CONFIG = "cachetool.toml"
-KINDS = (
-    "datasets", "images", "pretrained", "surveys", "backbones", "bases", "caches", "followups", "scrambles", "ablations",
-    "classes", "stimuli", "rdms", "rsa", "depths", "clusters", "mircs", "explanations", "curves",
+KINDS = (  # Parents come before their children.
+    "datasets", "images", "pretrained", "surveys", "backbones", "bases", "caches", "followups", "scrambles",
+    "ablations", "classes", "stimuli", "rdms", "rsa", "depths", "clusters", "mircs", "explanations", "curves",
 )  # fmt: skip
 _FOLDER = re.compile(r".*-[0-9a-f]{16}")
 

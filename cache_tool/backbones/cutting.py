@@ -27,7 +27,7 @@ def as_map(output: Any, images: int, model: nn.Module) -> Tensor | None:
     return output if output.shape[2] == output.shape[3] > 1 else None
 
 
-class _Reached(Exception):  # noqa: N818, RUF100
+class _Reached(Exception):
     pass
 
 

@@ -76,6 +76,7 @@ def measure_layer(network: Normalised, layer: str, size: int) -> dict[str, Any]:
     rows = _measure(network, [layer], size)
     if not rows:
         raise InputError(
-            f"--layer {layer} gives no feature map, or runs more than once. `cachetool layers` lists those that can be cached."
+            f"--layer {layer} gives no feature map, or runs more than once. "
+            "`cachetool layers` lists those that can be cached."
         )
     return {key: value for key, value in rows[0].items() if key != "layer"}

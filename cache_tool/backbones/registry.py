@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cache_tool.artifacts.building import build
+from cache_tool.artifacts.step import from_record
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.steps import Backbone, Pretrained, Survey
 from cache_tool.cache.steps import bytes_per_map
@@ -59,7 +60,8 @@ def open_backbones(
         raise InputError("Two of the backbones have the same name. Run them apart.")
     measured = [artifact.summary for artifact in build(workspace, steps, quiet=True)]
     sources = [
-        replace(step, **facts | {"shape": tuple(facts["shape"])}) for step, facts in zip(steps, measured, strict=True)
+        replace(step, **{name: from_record(value) for name, value in facts.items()})
+        for step, facts in zip(steps, measured, strict=True)
     ]
     return list({source.key: source for source in sources}.values())
 

@@ -112,7 +112,10 @@ class Backbone(Source):
     def caveat(self) -> str:
         if not self.embeds_position:
             return super().caveat
-        return f"{self.label} carries position embeddings, so positions are inside its features and scrambling understates their use."
+        return (
+            f"{self.label} carries position embeddings, so positions are inside its features and "
+            "scrambling understates their use."
+        )
 
     def followup_shape(self, width: float) -> tuple[int, int]:
         """One width for every layer, and the fewest strides with which the last unit sees the whole map."""

@@ -57,13 +57,20 @@ def read_entries(workspace: Workspace) -> dict[str, DatasetEntry]:
     return entries
 
 
+def mark_workspace(workspace: Workspace) -> None:
+    """Create the file. A folder that has one is never taken for a class."""
+    with workspace.lock("config"):
+        if not (workspace.path / CONFIG).exists():
+            write_whole(workspace.path / CONFIG, f"format = {FORMAT}\n".encode())
+
+
 def write_entry(workspace: Workspace, name: str, entry: DatasetEntry) -> None:
     """Set one dataset's keys. The user's comments and the other entries stay as they are."""
     import tomlkit
 
     file = workspace.path / CONFIG
     with workspace.lock("config"):
-        document = tomlkit.parse(file.read_text("utf-8-sig") if file.exists() else f"format = {FORMAT}\n")
+        document = tomlkit.parse(file.read_text("utf-8-sig"))
         table = document.setdefault("datasets", tomlkit.table(is_super_table=True)).setdefault(name, {})
         inside = entry.path.is_relative_to(workspace.path)  # Such a dataset moves with the workspace.
         table.update(path=str(entry.path.relative_to(workspace.path) if inside else entry.path), **entry.settings)

@@ -11,7 +11,7 @@ from cache_tool.artifacts.building import build
 from cache_tool.artifacts.workspace import CONFIG, Workspace
 from cache_tool.data import scanning
 from cache_tool.data.catalogue import BY_HAND, FETCHABLE
-from cache_tool.data.config import DatasetEntry, make_entry, read_entries, write_entry
+from cache_tool.data.config import DatasetEntry, make_entry, mark_workspace, read_entries, write_entry
 from cache_tool.data.listing import Listing
 from cache_tool.data.scanning import Scan, Seen
 from cache_tool.data.steps import Dataset
@@ -43,7 +43,7 @@ def add_data(
     settings = (old.settings if old else {}) | {key: value for key, value in settings.items() if value is not None}
     entry = make_entry(path, settings)
     with workspace.lock(f"scan-{name}", f"the dataset {name}"):
-        (workspace.path / CONFIG).touch()  # From now on, no tree takes this folder for a class.
+        mark_workspace(workspace)
         listing = scanning.list_dataset(path)
         if "preset" not in settings:
             entry = make_entry(path, {"preset": "imagenet" if listing.layout == "ImageNet" else "paper"} | settings)

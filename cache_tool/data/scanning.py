@@ -56,7 +56,7 @@ class Scan:
         used = sorted((path, seen) for path, seen in self.files.items() if seen.side)
         classes = sorted({seen.label for _, seen in used})
         number = {name: label for label, name in enumerate(classes)}
-        splits = {}
+        splits: dict[str, dict[str, list[Any]]] = {}
         for side in ("train", "test"):
             rows = [(path, seen) for path, seen in used if seen.side == side]
             splits[side] = {

@@ -31,7 +31,7 @@ class BaseNet(nn.Module):
         stride, units = (1, units) if dense else take_strides_early(units)
         self.trunk = nn.Sequential(Stem(3, units[0].inputs, 3, stride), *map(Unit, units))
         self.head = Head(units[-1].outputs, classes)
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     def forward_features(self, images: Tensor) -> Tensor:
         """The last map: (N, 1024 x width, H / 8, W / 8)."""

@@ -13,10 +13,10 @@ from cache_tool.errors import InputError
 
 
 def choose_device(name: str) -> torch.device:
-    available = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if name == "auto":
-        name = next(candidate for candidate, there in available.items() if there())
-    elif name not in available or not available[name]():
+        name = next(candidate for candidate, there in available.items() if there)
+    elif not available.get(name):
         raise InputError(f"--device {name} is not available here. Use --device auto or cpu.")
     return torch.device(name)
 

@@ -51,8 +51,8 @@ def freeze(network: nn.Module, example: Tensor) -> nn.Module:
                 folded.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
                 folded.set_submodule(name, nn.Identity())
     try:
-        folded.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        same = relative_errors(folded(example), truth).max() < 1e-3
+        folded.to(memory_format=torch.channels_last)
+        same = bool(relative_errors(folded(example), truth).max() < 1e-3)
     except (RuntimeError, AttributeError):
         same = False
     # Folding is wrong for a network that reads a convolution's output twice. The example shows it.

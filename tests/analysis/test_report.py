@@ -1,0 +1,95 @@
+import base64
+import csv
+import html
+import io
+import os
+import re
+import shlex
+import shutil
+from xml.etree import ElementTree
+
+import pytest
+from playwright.sync_api import sync_playwright
+
+import analysis
+import cache_tool
+from analysis.reporting.sections import SECTIONS
+from tests.kit import TINY, run, run_json, stripes
+
+SCRIPT, FORMULA, DOLLARS = "<script>alert(1)</script>", "=1+1", r"$\frac$ 5$"
+CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
+STUDY = {"erf": "11,23,11-wide", "mirc_limit": 6, "min_f1": 0.0, "class_": SCRIPT}
+
+
+@pytest.fixture(scope="module")
+def studied(tmp_path_factory, images):
+    root = stripes(tmp_path_factory.mktemp("odd") / "images", "abcd", 20)
+    names = dict(zip("abcd", (SCRIPT, FORMULA, "plain", DOLLARS), strict=True))
+    rows = [("path", "label"), *((file.relative_to(root), names[file.parent.name]) for file in root.glob("*/*"))]
+    with (root / "odd.csv").open("w") as file:
+        csv.writer(file).writerows(rows)
+    workspace = cache_tool.Workspace(root.parent / "workspace")
+    cache_tool.add_data(workspace, "odd", root / "odd.csv", **TINY | {"epochs": 8})
+    cache_tool.add_data(workspace, "idle", images, **TINY)
+    plan = analysis.study(workspace, "odd", dry_run=True, **STUDY)
+    assert {folder.parent.name for folder in workspace.all_folders()} == {"datasets"}
+    most = []
+
+    class Watch(cache_tool.progress.Listener):
+        def note(self, text):
+            most.append(len(workspace.folders("caches")))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cache_tool.progress, "listener", Watch())
+        result = analysis.study(workspace, "odd", drop_caches=True, **STUDY)
+    return workspace, plan, result, max(most)
+
+
+def test_the_study_builds_its_plan_and_holds_one_cache_at_a_time(studied):
+    workspace, plan, result, most_caches = studied
+    assert plan["rows"] == result["rows"] and result["bytes"] < plan["bytes"]
+    assert (most_caches, workspace.folders("caches")) == (1, [])
+    assert analysis.study(workspace, "odd", **STUDY)["rows"] == []
+
+
+def embedded(workspace, kind):
+    page = (workspace.path / "report.html").read_text()
+    return [base64.b64decode(data).decode() for data in re.findall(rf'href="data:{kind}[^,]*,([^"]*)"', page)]
+
+
+def test_class_names_stay_text_in_figures_and_tables(studied):
+    drawn = "\n".join(
+        text for svg in embedded(studied[0], "image/svg") for text in ElementTree.fromstring(svg).itertext()
+    )
+    assert all(name in drawn for name in ("<scrip", FORMULA, DOLLARS))
+    tables = embedded(studied[0], "text/csv") + [file.read_text() for file in studied[0].path.glob("*/*/*.csv")]
+    cells = {cell for table in tables for row in csv.reader(io.StringIO(table)) for cell in row}
+    assert {SCRIPT, f"'{FORMULA}", DOLLARS} <= cells and FORMULA not in cells
+
+
+def test_the_reports_commands_name_the_results_that_it_shows(studied):
+    commands = re.findall(
+        r"^cachetool (\w+ --dataset odd .*)$", html.unescape((studied[0].path / "report.html").read_text()), re.M
+    )
+    paths = [run_json(studied[0], *shlex.split(command))["path"] for command in commands]
+    assert sorted(paths) == sorted(studied[2]["results"].values())
+    assert run(studied[0], "report").stderr == ""
+
+
+@pytest.mark.skipif(not CHROMIUM, reason="no chromium on PATH or in $CHROMIUM")
+@pytest.mark.parametrize("width", [1400, 375])
+def test_the_page_renders_offline_without_errors(studied, width):
+    events, address = [], (studied[0].path / "report.html").as_uri()
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=CHROMIUM).new_page(viewport={"width": width, "height": 900})
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, events.append)
+        page.on("request", lambda request: request.url.startswith(("data:", address)) or events.append(request.url))
+        page.goto(address)
+        for section in (section for section in SECTIONS if not section.optional):
+            widths = page.eval_on_selector_all(f"#{section.name} img", "all => all.map(image => image.naturalWidth)")
+            assert widths and min(widths) > 100, section.name
+            assert f"cachetool {section.command} --dataset idle" in page.inner_text(f"#{section.name}")
+        assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, width]
+        assert SCRIPT in page.inner_text("body")
+    assert events == []

@@ -1,0 +1,109 @@
+import shutil
+
+import numpy as np
+import pytest
+import rsatoolbox
+import torch
+import zarr
+from scipy.spatial.distance import pdist, squareform
+
+import analysis
+import cache_tool
+import followup
+from analysis.similarity.summary import class_contrast, embed
+from benchmarks.textbook import textbook_base
+from cache_tool import InputError
+from tests.kit import centre_crops
+
+FORWARD = 1e-4  # Two float32 forward passes differ by rounding, and a softmax amplifies that.
+
+
+def stored(artifact):
+    group = zarr.open_group(artifact.path / "rdms.zarr", mode="r")
+    keys = zip(group["source"][:].tolist(), group["layer"][:].tolist(), strict=True)
+    return dict(zip(keys, group["rdms"][:], strict=True)), group["image"][:].tolist()
+
+
+@torch.no_grad()
+def plain_rdms(base, erf, images):
+    """The textbook network's ten units, GAP and softmax, through scipy."""
+    network = textbook_base(erf, 3, 0.125).eval()
+    network.load_state_dict(
+        dict(zip(network.state_dict(), cache_tool.load_base(base).state_dict().values(), strict=True))
+    )
+    outputs = [network[:end](images) for end in range(4, 14)] + [
+        network[:-1](images),
+        network(images).double().softmax(1),
+    ]
+    return np.stack([squareform(pdist(output.flatten(1).double(), "correlation")) for output in outputs])
+
+
+@pytest.mark.parametrize("buffer", [10**9, 0])
+def test_every_layers_rdm_is_scipys_averaged_over_seeds(trained, images, monkeypatch, buffer):
+    monkeypatch.setattr("analysis.similarity.activations.BUFFER_BYTES", buffer)
+    rdms, names = stored(analysis.rsa(trained, "tiny", erf=11, seeds=2, followups=False, sample_classes=2, per_class=4))
+    assert (len(names), len({name.split("/")[0] for name in names})) == (8, 2)
+    by_seed = [plain_rdms(cache_tool.train(trained, "tiny", seed=n), 11, centre_crops(images, names)) for n in (0, 1)]
+    np.testing.assert_allclose(list(rdms.values()), np.mean(by_seed, 0), atol=FORWARD)
+
+
+def test_r_squared_with_and_without_followups_and_the_class_comparison(trained, images):
+    analysis.rsa(trained, "tiny", erf=11)
+    kept = {folder: folder.stat().st_ino for folder in trained.folders("rdms")}
+    result = analysis.rsa(trained, "tiny", erf="11,47", min_f1=0.1)
+    assert all(folder.stat().st_ino == inode for folder, inode in kept.items())
+    rdms, names = stored(result)
+    softmax = (
+        followup.load(followup.train_followup(trained, "tiny"))(centre_crops(images, names))
+        .detach()
+        .double()
+        .softmax(1)
+    )
+    np.testing.assert_allclose(
+        rdms["erf11", "followup-softmax"], squareform(pdist(softmax, "correlation")), atol=FORWARD
+    )
+    for row in result.rows:
+        pair = rdms[row["source"], "followup-" * row["followup"] + row["layer"]], rdms["erf47", row["layer"]]
+        assert row["r2"] == pytest.approx(np.corrcoef(*map(squareform, pair))[0, 1] ** 2, abs=1e-5)
+    assert result.rows[1]["change_percent"] == pytest.approx(100 * (result.rows[1]["r2"] / result.rows[0]["r2"] - 1))
+    assert len((result.path / "contrast.csv").read_text().splitlines()) == 201
+    second = zarr.open_array(result.path / "second-order.zarr/rdms", mode="r")[0]
+    vectors = [squareform(values) for key, values in rdms.items() if "followup" not in key[1]]
+    np.testing.assert_allclose(second, squareform(pdist(vectors, "correlation")), atol=1e-5)
+
+
+def test_own_stimuli_are_scored_against_named_subjects_and_export_with_labels(trained, images, tmp_path):
+    names = [f"{label}é{n}.png" for label in ("across", "down") for n in range(4)]
+    (tmp_path / "stimuli").mkdir()
+    for name in names:
+        shutil.copy(images / name.replace("é", "/0"), tmp_path / "stimuli" / name)
+    truth = plain_rdms(cache_tool.train(trained, "tiny"), 11, centre_crops(tmp_path / "stimuli", names[::-1]))[4]
+    files = [tmp_path / f"subject{n}.csv" for n in (1, 2)]
+    for scale, file in enumerate(files, 1):
+        np.savetxt(file, scale * truth, delimiter=",", header=",".join(names[::-1]), comments="")
+    options = {"erf": 11, "stimuli": tmp_path / "stimuli", "followups": False, "method": "pearson"}
+    result = analysis.rsa(trained, "tiny", reference=files, **options)
+    best = max(result.summary["scores"], key=lambda row: row["score"])
+    assert (best["layer"], best["score"]) == ("unit5", pytest.approx(1))
+    assert result.summary["noise_ceiling"] == pytest.approx([1, 1])
+    exported = rsatoolbox.rdm.load_rdm(str(result.path / "rdms.h5"))
+    assert exported.pattern_descriptors["image"] == names
+    np.testing.assert_allclose(exported.subset("layer", "unit5").get_matrices()[0], truth[::-1, ::-1], atol=1e-5)
+    (tmp_path / "stimuli" / names[0]).rename(tmp_path / "stimuli/other.png")
+    with pytest.raises(InputError, match="do not match"):
+        analysis.rsa(trained, "tiny", reference=files, **options | {"erf": 95})
+    assert len(trained.folders("bases")) == 1
+
+
+def test_mds_recovers_a_plane():
+    distances = pdist(np.random.default_rng(0).normal(size=(9, 2)))
+    np.testing.assert_allclose(pdist(embed(squareform(distances))), distances, atol=1e-6)
+
+
+def test_the_class_comparison_finds_the_group_on_which_models_disagree():
+    rng = np.random.default_rng(0)
+    wide = rng.normal(size=(80, 30))
+    narrow = np.concatenate([rng.normal(size=(40, 30)), wide[40:]])
+    stimuli = [{"group": ("sensitive", "insensitive")[n // 40], "class": n // 20} for n in range(80)]
+    rows = class_contrast(analysis.rdm(narrow), analysis.rdm(wide), stimuli)
+    assert len({row["difference"] for row in rows}) == 100 and max(row["difference"] for row in rows) < -0.9

@@ -1,0 +1,45 @@
+import numpy as np
+import pytest
+from scipy.stats import wilcoxon
+
+import analysis
+import cache_tool
+from analysis.drawing import ARRANGEMENTS, GAP, PART, SIDE, TEXTURES, part_corners
+from analysis.sensitivity.ranking import extreme_groups, paired_test
+from tests.kit import run, run_json
+
+
+def test_groups_are_the_extremes_of_the_reliable_classes_and_never_overlap():
+    before, ratios = np.array([0.9, 0.75, 0.8, 1.0, 0.9, 0.95]), np.array([0.5, 0.0, 0.1, 1.0, 0.7, 0.9])
+    assert extreme_groups(before, before * ratios, 0.75, 20) == {"sensitive": [2, 0], "insensitive": [3, 5]}
+    assert extreme_groups(before, before * ratios, 0.75, 1) == {"sensitive": [2], "insensitive": [3]}
+
+
+def test_wilcoxon_is_scipys_and_under_six_classes_give_no_p_value():
+    first, second = np.random.default_rng(0).random((2, 20))
+    assert paired_test(first, second)["p"] == pytest.approx(wilcoxon(first, second).pvalue)
+    assert paired_test(first[:6] + 1, second[:6])["p"] == 2 / 2**6
+    for pair in ((first[:5], second[:5]), (first, first), ([], [])):
+        assert (paired_test(*pair)["p"], paired_test(*pair)["result"]) == (None, "not testable")
+
+
+def test_too_few_classes_name_the_option(trained):
+    printed = run(trained, "classes", "--dataset", "tiny", "--erf", 11, "--min-f1", 1).stdout
+    assert "0 of 3 classes" in printed and "--min-f1 moves the threshold" in printed and "not testable" in printed
+
+
+@pytest.mark.parametrize("name", ARRANGEMENTS)
+def test_no_erf11_patch_spans_two_parts_of_the_demo_or_a_part_and_a_border(name):
+    rng = np.random.default_rng(0)
+    corners = np.stack([part_corners(name, rng) for _ in range(500)])
+    slack = SIDE - 80
+    assert GAP > 11 and corners.min() - slack >= GAP and SIDE - slack - PART - corners.max() >= GAP
+    assert (np.abs(corners[:, 0] - corners[:, 1]).max(1) - PART >= GAP).all()
+
+
+def test_the_demo_gives_its_known_answer(tmp_path):
+    base, spatial, scrambled = run_json(tmp_path, "demo")["rows"]
+    assert base["arrangement"] < 0.5 and spatial["arrangement"] > 0.95 and scrambled["arrangement"] < 0.5
+    assert min(row["texture"] for row in (base, spatial, scrambled)) > 0.95
+    ranked = [row["class"] for row in analysis.classes(cache_tool.Workspace(tmp_path), "demo", erf=11).rows]
+    assert (set(ranked[:3]), set(ranked[3:])) == (set(ARRANGEMENTS), set(TEXTURES))

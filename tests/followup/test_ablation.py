@@ -1,0 +1,84 @@
+import csv
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from sklearn.metrics import f1_score
+
+import cache_tool
+import followup
+from cache_tool.cache.reading import CachedSplit
+from followup.statistics import bootstrap, f1_scores, learned_nothing
+from followup.steps import CONDITIONS
+from tests.kit import run
+
+
+@given(st.integers(0, 1000), st.integers(2, 12))
+def test_f1_agrees_with_scikit_learn(seed, classes):
+    predicted, labels = np.random.default_rng(seed).integers(classes, size=(2, 30))
+    expected = f1_score(labels, predicted, labels=range(classes), average=None, zero_division=0)
+    np.testing.assert_allclose(f1_scores(predicted, labels, classes), expected)
+
+
+def test_the_bootstrap_agrees_with_scipy_and_widens_with_the_spread_over_seeds():
+    rng = np.random.default_rng(0)
+    values = rng.choice([-1, 0, 1], 800, p=[0.1, 0.6, 0.3])
+    expected = stats.bootstrap([values], np.mean, method="percentile", rng=rng).confidence_interval
+    assert bootstrap(values[None, None])[0] == pytest.approx(tuple(expected), abs=0.005)
+    low, high = bootstrap(np.stack([values - 0.2, values, values + 0.2])[None])[0]
+    assert high - low > 2 * (expected.high - expected.low)
+
+
+def test_naming_the_commonest_class_counts_as_learning_nothing():
+    labels = np.array([0] * 700 + [1] * 300)
+    assert [learned_nothing(accuracy, labels) for accuracy in (0, 0.5, 0.71, 0.8)] == [True, True, True, False]
+
+
+def test_ablate_gives_the_whole_table_and_reuses_what_exists(trained):
+    base = cache_tool.train(trained, "tiny")
+    result = followup.ablate(trained, "tiny", erf="11,11-wide", seeds=2, repeats=2)
+    cells = {(row["source"], row["seed"], row["condition"]): row["accuracy"] for row in result.rows}
+    assert list(cells) == [(s, n, c) for s in ("erf11", "erf11-wide") for n in (0, 1) for c in CONDITIONS]
+    assert cache_tool.train(trained, "tiny").manifest == base.manifest
+    assert len({cache_tool.Artifact.open(folder).manifest["weights"] for folder in trained.folders("bases")}) == 4
+    with np.load(result.path / "predictions.npz") as kept:
+        for (source, seed, condition), accuracy in cells.items():
+            assert np.mean(kept[f"{source} seed{seed} {condition}"] == kept["labels"]) == accuracy
+    gain = result.summary["differences"][0]
+    assert gain["difference"] == pytest.approx(
+        np.mean([cells["erf11", n, "spatial"] - cells["erf11", n, "base"] for n in (0, 1)])
+    )
+    assert gain["low"] <= gain["difference"] <= gain["high"]
+    assert [float(row["accuracy"]) for row in csv.DictReader((result.path / "results.csv").open())] == list(
+        cells.values()
+    )
+    assert json.loads((result.path / "results.json").read_text())["rows"] == result.rows
+    curve = {(p["family"], p["pixels"]): p["accuracy"] for p in result.summary["curve"] if p["source"] == "erf11"}
+    means = {row["condition"]: row["accuracy"] for row in result.summary["means"] if row["source"] == "erf11"}
+    assert curve["local", 8] == curve["tiles", 32] == means["spatial"]
+    assert curve["local", 32] == curve["tiles", 8] == means["test-global"]
+    assert {path.stem for path in result.path.glob("*.svg")} == {
+        "accuracy",
+        "conditions",
+        "gains",
+        "costs",
+        "wide",
+        "scramble-size",
+    }
+    again = run(trained, "ablate", "--dataset", "tiny", "--erf", "11,11-wide", "--seeds", 2, "--repeats", 2)
+    assert (again.stderr, "±" in again.stdout) == ("", True)
+
+
+def test_all_test_scrambles_take_one_pass_and_do_not_depend_on_each_other(trained, monkeypatch):
+    maps, read = [], CachedSplit.read
+    monkeypatch.setattr(CachedSplit, "read", lambda self, rows, views: maps.extend(rows) or read(self, rows, views))
+    followup.ablate(trained, "tiny", erf=11, conditions="test-global,test-local")
+    assert sorted(maps) == list(range(15))
+    (folder,) = (folder for folder in trained.folders("scrambles") if "tested-global" in folder.name)
+    together = (folder / "predictions.npz").read_bytes()
+    cache_tool.remove(trained, folder)
+    followup.ablate(trained, "tiny", erf=11, conditions="test-global", curve=False)
+    assert (folder / "predictions.npz").read_bytes() == together

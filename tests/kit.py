@@ -1,0 +1,74 @@
+"""Small datasets, and ways to run the installed command."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+
+COMMAND = str(Path(sys.executable).with_name("cachetool"))
+ROOT = Path(__file__).parent.parent
+TINY = {"preset": "small", "size": 32, "resize": 36, "width": 0.125, "epochs": 6, "batch": 16, "views": 2}
+
+
+def picture(path, seed=0, size=(20, 20), **options):
+    """A file of noise that no other seed gives."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(seed).integers(0, 256, (size[1], size[0], 3), np.uint8)
+    Image.fromarray(pixels).save(path, **options)
+    return path
+
+
+def tree(root, paths):
+    for seed, path in enumerate(paths):
+        picture(Path(root) / path, seed)
+    return Path(root)
+
+
+def stripes(root, names=("across", "down", "plain"), count=25, side=36):
+    """Classes that a tiny network learns at once, in images that all differ."""
+    rng = np.random.default_rng(1)
+    y, x = np.mgrid[:side, :side]
+    for label, name in enumerate(names):
+        (root / name).mkdir(parents=True)
+        for number in range(count):
+            wave = np.sin((y, x, 0 * x, x + y)[label % 4] * rng.uniform(0.8, 1.2) + rng.uniform(0, 6))
+            pixels = 128 + 70 * wave[..., None] + rng.normal(0, 12, (side, side, 3)) + rng.normal(0, 15, 3)
+            Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(root / name / f"{number:02}.png")
+    return root
+
+
+def centre_crops(root, paths, size=32):
+    """Images that need no resizing, read without the product."""
+    pixels = np.stack([np.asarray(Image.open(root / path).convert("RGB")) for path in paths])
+    margin = (pixels.shape[1] - size) // 2
+    return torch.from_numpy(pixels[:, margin : margin + size, margin : margin + size]).permute(0, 3, 1, 2) / 255
+
+
+def relative_error(values, truth):
+    values, truth = (np.asarray(array, np.float64).reshape(len(array), -1) for array in (values, truth))
+    return (np.linalg.norm(values - truth, axis=1) / np.linalg.norm(truth, axis=1)).max()
+
+
+def words(workspace, *arguments):
+    return [COMMAND, *map(str, arguments), "--workspace", str(getattr(workspace, "path", workspace))]
+
+
+def run(workspace, *arguments, **options):
+    return subprocess.run(words(workspace, *arguments), capture_output=True, text=True, timeout=400, **options)
+
+
+def run_json(workspace, *arguments, **options):
+    done = run(workspace, *arguments, "--json", **options)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def flip_bit(path, at=0.3):
+    content = bytearray(path.read_bytes())
+    content[int(at * len(content))] ^= 4
+    path.write_bytes(content)
