@@ -50,7 +50,7 @@ def reader(step: FollowUp, network: nn.Module) -> tuple[Callable[[np.ndarray], n
     return grid, forward
 
 
-def _learner(step: FollowUp, job: Job, device: torch.device) -> tuple[Learner, np.ndarray]:
+def new_learner(step: FollowUp, job: Job, device: torch.device) -> tuple[Learner, np.ndarray]:
     network = new_network(step)
     (permutation,) = draw(step.scramble, step.trial.source.map_shape[1:], np.random.default_rng(step.trial.seed), 1)
     np.save(job.folder / PERMUTATION, permutation)
@@ -75,7 +75,7 @@ def _recomputing(step: FollowUp, job: Job, device: torch.device) -> RecomputeFee
 def train_together(steps: Sequence[FollowUp], jobs: Sequence[Job]) -> list[Summary]:
     trial, job = steps[0].trial, jobs[0]
     with computing(job.device) as device:
-        learners, positions = zip(*(_learner(s, j, device) for s, j in zip(steps, jobs, strict=True)), strict=True)
+        learners, positions = zip(*(new_learner(s, j, device) for s, j in zip(steps, jobs, strict=True)), strict=True)
 
         def train(group: Sequence[Learner], feed: Feed, how: str) -> list[Summary]:
             return [summary | {"feed": how} for summary in fit(group, feed, trial.recipe.schedule, trial.seed, device)]

@@ -1,0 +1,146 @@
+"""cachetool's side of each comparison: public functions, and single epochs of the loop that they run."""
+
+import os
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import analysis
+import cache_tool
+from analysis.crops.search import search
+from benchmarks.harness import Work
+from benchmarks.inputs import clear
+from cache_tool import machine
+from cache_tool.artifacts.job import Job
+from cache_tool.files import files_under
+from cache_tool.networks.devices import choose_device, inference_batch
+from cache_tool.networks.feeds import ImageFeed, to_images
+from cache_tool.networks.freezing import freeze
+from cache_tool.networks.learner import Learner
+from cache_tool.networks.training import train_epoch
+from cache_tool.request import Request
+from followup.feeds import CacheFeed, home_for, resident_bytes
+from followup.steps import condition_step
+from followup.training import new_learner
+
+DEVICE = choose_device("auto")
+
+
+def _opened(workspace, erf):
+    machine.keep_freed_memory()
+    workspace = cache_tool.Workspace(workspace)
+    scratch = workspace.path / "scratch"
+    scratch.mkdir(exist_ok=True)
+    return Request.of(workspace, "d", [erf]).trial, Job(workspace, scratch, "auto")
+
+
+def _epochs(learners, feed, trial, load, reset=None):
+    for learner in learners:
+        learner.start(DEVICE)
+    epochs = iter(range(10**6))
+
+    def run():
+        train_epoch(learners, feed, trial.recipe.schedule, 0, next(epochs), DEVICE)
+
+    return Work(run, trial.dataset.train, reset, {"macs": load})
+
+
+def base_epoch(workspace, erf):
+    trial, job = _opened(workspace, erf)
+    network = cache_tool.BaseNet(erf, trial.dataset.classes, trial.recipe.width)
+    feed = ImageFeed(job.parent(trial.images).path, trial.source.preprocessing, True, DEVICE)
+    return _epochs([Learner("", network, job, network)], feed, trial, 3 * trial.source.load.macs)
+
+
+def evict(folder):
+    """Drop a folder's files from the page cache."""
+    for file in files_under(Path(folder)):
+        with file.open("rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def followup_epoch(workspace, erf, conditions, cold=False):
+    """Resident or streamed, as the memory allows. Reading and dequantising are inside the epoch."""
+    trial, job = _opened(workspace, erf)
+    steps = [condition_step(trial, name) for name in conditions]
+    learners, positions = zip(*(new_learner(step, job, DEVICE) for step in steps), strict=True)
+    artifact, union = job.parent(trial.cache), np.unique(np.concatenate(positions))
+    cache = cache_tool.open_cache(artifact)
+    feed = CacheFeed(cache, union, DEVICE, home_for(resident_bytes(cache, len(union)), DEVICE))
+    # The input needs no gradient, so the layers that read it cost two passes, and the others three.
+    first = {"pointwise": 784 * 1024 * 256}
+    macs = sum(
+        3 * s.load.macs - first.get(n, 196 * 1024 * 256 + 49 * 1024**2) for s, n in zip(steps, conditions, strict=True)
+    )
+    return _epochs(learners, feed, trial, macs, (lambda: evict(artifact.path)) if cold else None)
+
+
+def extract(workspace, **source):
+    """The whole call: loading, the precision check, writing, checksums and publication."""
+    extra, workspace = {}, cache_tool.Workspace(workspace)
+    cache = Request.of(workspace, "d", [], **source).trial.cache
+
+    def run():
+        artifact = cache_tool.extract(workspace, "d", **source)
+        extra.update(artifact.summary, bytes=artifact.manifest["bytes"])
+
+    def reset():
+        if folder := workspace.locate(cache.id):
+            workspace.discard(folder)
+        if "backbone" in source:  # Its baseline decodes the images on every run too.
+            clear(workspace.path, "images")
+
+    return Work(run, cache.maps, reset, extra)
+
+
+def decode(images, count):
+    """Adding a dataset, which checks every file, and then decoding it."""
+
+    def run():
+        with tempfile.TemporaryDirectory(dir=Path(images).parent) as folder:
+            workspace = cache_tool.Workspace(folder)
+            cache_tool.add_data(workspace, "d", images)
+            request = Request.of(workspace, "d", [11])
+            request.build([request.trial.images])
+
+    return Work(run, count)
+
+
+def read_cache(workspace, reader):
+    """Shuffled batches of 64 maps as float32, through open_cache or through zarr alone."""
+    path = cache_tool.extract(cache_tool.Workspace(workspace), "d").path
+    train = cache_tool.open_cache(path).train
+    if reader == "ours":
+        machine.keep_freed_memory()
+        return Work(lambda: sum(1 for _ in torch.utils.data.DataLoader(train, 64, shuffle=True)), len(train))
+    import zarr
+
+    features, scale, offset = (zarr.open_array(path / "train" / n, mode="r") for n in ("features", "scale", "offset"))
+    batches = np.random.default_rng(0).permutation(len(train)).reshape(-1, 64).tolist()
+    return Work(
+        lambda: [np.stack([features[n, 0] * scale[n, 0] + offset[n, 0] for n in b]).shape for b in batches], len(train)
+    )
+
+
+def mirc_levels(base, crops):
+    machine.keep_freed_memory()
+    with np.load(crops) as arrays:
+        images, labels = to_images(arrays["pixels"], DEVICE), arrays["labels"].tolist()
+    model, extra = freeze(cache_tool.load_base(base), images[:1]), {}
+
+    def run():
+        found = dict(
+            search(model, zip(images, labels, strict=True), inference_batch(DEVICE, images.shape[-1]), every_leaf=False)
+        )
+        extra["levels"] = [found[n][0].level if found[n] else None for n in range(len(labels))]
+
+    return Work(run, len(labels), extra=extra)
+
+
+def find_mircs(base, crops):
+    with np.load(crops) as arrays:
+        pairs = list(zip(to_images(arrays["pixels"], DEVICE), arrays["labels"].tolist(), strict=True))
+    model = cache_tool.load_base(base).to(DEVICE)
+    return Work(lambda: [analysis.find_mircs(model, *pair) for pair in pairs], len(pairs))
