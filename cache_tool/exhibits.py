@@ -1,5 +1,6 @@
 """Exhibits: a figure, its table and its caption, saved together in one style."""
 
+import textwrap
 import warnings
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -50,6 +51,11 @@ def source_style(label: str) -> dict[str, Any]:
 def short(name: str, length: int = 26) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-length // 2 :]}"
+
+
+def wrapped(name: str) -> str:
+    """A name as the title of a thumbnail."""
+    return textwrap.fill(short(name, 30), 16)
 
 
 def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:

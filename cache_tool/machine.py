@@ -3,6 +3,7 @@
 import ctypes
 import math
 import os
+import resource
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -75,6 +76,14 @@ def keep_freed_memory() -> None:
         mallopt(mmap_max, 0)
         mallopt(trim_threshold, -1)
         mallopt(arena_max, 1)
+
+
+def allow_many_files() -> None:
+    """A result holds each of its parents open, and macOS starts with a limit of 256 files."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 10_000 if hard == resource.RLIM_INFINITY else hard
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def ahead(function: Callable[[T], R], items: Iterable[T], threads: int) -> Iterator[R]:

@@ -16,6 +16,9 @@ if TYPE_CHECKING:
     from torch import nn
 
 
+WHOLE_IMAGE = 0.9  # The share of the image's side from which a receptive field counts as all of it.
+
+
 @dataclass(frozen=True)
 class Source(Step):
     """A frozen network. Its artifact's manifest has the hash of its weights."""
@@ -48,11 +51,11 @@ class Source(Step):
     @property
     def caveat(self) -> str:
         """Why scrambling this source's maps understates its use of position, if it does."""
-        if self.field < self.preprocessing.size:
+        if self.field < WHOLE_IMAGE * self.preprocessing.size:
             return ""
         return (
-            f"Each position of {self.label} sees the whole image, so positions are inside its features and "
-            "scrambling understates their use."
+            f"Each position of {self.label} sees about the whole image, so positions are inside its features "
+            "and scrambling understates their use."
         )
 
     def followup_shape(self, width: float) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.patches import Rectangle
 
 from analysis.crops.search import LEVELS, Mirc
-from cache_tool.exhibits import COLOURS, Exhibits, panels, short, show_picture, source_style
+from cache_tool.exhibits import COLOURS, Exhibits, panels, short, show_picture, source_style, wrapped
 
 Rows = Sequence[dict[str, Any]]
 _TITLES = {"base": "Base", "spatial": "Base + follow-up", "scrambled": "Base + scrambled follow-up"}
@@ -73,12 +73,10 @@ def gallery(exhibits: Exhibits, cells: Rows, across: str, part: str) -> None:
             text = f"level {cell['level']}, p {cell['probability']:.2f}" + " *" * cell["truncated"]
         show_picture(axes, shown)
         text = (
-            (f"{short(cell['class'], 16)}\n" if across == "model" else "")
-            + text
-            + "\nfall-back class" * cell["fallback"]
+            (f"{wrapped(cell['class'])}\n" if across == "model" else "") + text + "\nfall-back class" * cell["fallback"]
         )
         axes.set_xlabel(text, size=7.5)
-        axes.set_title("" if line else short(cell["class" if across == "image" else across], 16))
+        axes.set_title("" if line else wrapped(cell["class" if across == "image" else across]), size=8)
         grid[line, 0].set_ylabel(short(cell["source"].rpartition("/")[2], 16))
     figure.suptitle(f"{_TITLES.get(part, 'MIRCs')}: the smallest patch still recognised", size=9)
     levels = [cell["level"] for cell in cells if cell["level"] is not None]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from analysis.sensitivity.steps import GROUPS
-from cache_tool.exhibits import COLOURS, Exhibits, label_sources, panels, short, show_picture, source_style
+from cache_tool.exhibits import COLOURS, Exhibits, label_sources, panels, short, show_picture, source_style, wrapped
 
 Rows = Sequence[dict[str, Any]]
 
@@ -37,7 +37,7 @@ def _examples(exhibits: Exhibits, rows: Rows, pictures: dict[int, np.ndarray], n
         return
     columns = min(count, 7)
     lines = -(-count // columns)
-    figure, grid = panels(2 * lines, max(columns, 6), max(columns, 6) * 0.95, 2.5 * lines + 0.3)
+    figure, grid = panels(2 * lines, columns, max(columns, 6) * 0.95, 2.6 * lines + 0.3)
     for axes in grid.flat:
         show_picture(axes, None)
     for half, (group, members) in enumerate(groups.items()):
@@ -45,7 +45,7 @@ def _examples(exhibits: Exhibits, rows: Rows, pictures: dict[int, np.ndarray], n
         for place, row in enumerate(members):
             axes = grid[half * lines + place // columns, place % columns]
             show_picture(axes, pictures[row["label"]], COLOURS[group])
-            axes.set_title(f"{short(row['class'], 15)}\n{row['ratio']:.2f}", size=7.5)
+            axes.set_title(f"{wrapped(row['class'])}\n{row['ratio']:.2f}", size=7.5)
     figure.suptitle(f"{rows[0]['source']}: F1 after scrambling / before", size=9)
     most, least = (members[0] for members in groups.values())
     caption = (

@@ -116,7 +116,8 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
     figure, (pair,) = panels(1, 2, 5.6, 2.6, sharey=True)
     sentences = []
     for axes, (layer, name) in zip(pair, _LAYERS.items(), strict=True):
-        axes.hist([row["difference"] for row in rows if row["layer"] == layer], 15, color=COLOURS["base"])
+        values = [row["difference"] for row in rows if row["layer"] == layer]
+        axes.hist(values, 30, (min(-0.01, *values), max(0.01, *values)), color=COLOURS["base"])
         axes.axvline(0, color=COLOURS["test-global"], linewidth=1)
         axes.set(title=name, xlabel="R², sensitive - insensitive")
         found = contrast_range(rows, layer)

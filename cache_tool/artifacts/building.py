@@ -6,7 +6,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, suppress
 from functools import partial
 
-from cache_tool import progress
+from cache_tool import machine, progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.planning import Plan, missing, processor
@@ -30,6 +30,7 @@ def build(
     steps = missing(workspace, targets)
     if steps:
         workspace.path.mkdir(parents=True, exist_ok=True)
+        machine.allow_many_files()
         plan = Plan.of(workspace, steps, compute)
         if not quiet:
             progress.listener.note(f"{preamble}\n{plan.describe(drop_caches)}".strip())

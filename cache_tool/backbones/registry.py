@@ -13,7 +13,7 @@ from cache_tool.cache.steps import bytes_per_map
 from cache_tool.errors import InputError
 from cache_tool.files import checksum
 from cache_tool.recipe import PRESETS, Preprocessing
-from cache_tool.sources import Source
+from cache_tool.sources import WHOLE_IMAGE, Source
 
 
 def _open(
@@ -84,7 +84,7 @@ def list_layers(workspace: Workspace, backbone: Any, weights: str | Path | None 
             "layer": row["layer"],
             "shape": row["shape"],
             "receptive_field": row["receptive_field"],
-            "whole_image": row["receptive_field"] >= preprocessing.size,
+            "whole_image": row["receptive_field"] >= WHOLE_IMAGE * preprocessing.size,
             "embeds_position": row["embeds_position"],
             "bytes_per_view": round(bytes_per_map(row["shape"], 8, density=0.9)),
         }

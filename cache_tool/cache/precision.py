@@ -10,7 +10,7 @@ from cache_tool.cache.quantising import as_vectors, quantise
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import inference_batch, training_dtype
 from cache_tool.networks.feeds import centred, crop, to_images
-from cache_tool.networks.freezing import freeze, lowered, probe, relative_errors
+from cache_tool.networks.freezing import folded, lowered, packed, probe, relative_errors
 from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader
 
@@ -41,14 +41,16 @@ class FastSource:
     def __init__(self, network: nn.Module, size: int, device: torch.device) -> None:
         self._example = probe((1, 3, size, size)).to(device)
         self.batch = inference_batch(device, size)
-        self._exact = self._network = freeze(network, self._example)
-        self._share = 1.0
+        self._folded = folded(network, self._example)
+        self._share: float | None = None
+        self.lower(1.0)
 
     def lower(self, exact_share: float) -> None:
         dtype = _low_dtype(self._example.device)
-        if exact_share != self._share and dtype != torch.float32:
-            self._network = self._exact if exact_share == 1 else lowered(self._exact, self._example, exact_share, dtype)
-            self._share = exact_share
+        share = 1.0 if dtype == torch.float32 else exact_share
+        if share != self._share:
+            network = self._folded if share == 1 else lowered(self._folded, self._example, share, dtype)
+            self._network, self._share = packed(network, self._example), share
 
     @torch.no_grad()
     def __call__(self, images: Tensor) -> Tensor:
@@ -68,8 +70,8 @@ class FastSource:
         count = len(images)
         bits = 16 if bits == 8 and error(truth, 8, count) > BOUND else bits
         for share in EXACT_SHARES if bits < 32 and _low_dtype(images.device) != torch.float32 else ():
-            self.lower(share)
             try:
+                self.lower(share)
                 if error(self(images[:2]), max(bits, 8), 2) <= BOUND:  # Most settings fail on two images.
                     maps = self(images)
                     if error(maps, max(bits, 8), count) <= BOUND:

@@ -1,6 +1,7 @@
 """The ``cachetool`` program: its commands, and how it ends on an error or a signal."""
 
 import errno
+import os
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -50,7 +51,7 @@ def main() -> None:
         app(prog_name="cachetool")
     except _Signalled as stop:
         tell(f"Stopped by {signal.Signals(stop.args[0]).name}. {_RESUME}")
-        sys.exit(128 + stop.args[0])
+        os._exit(128 + stop.args[0])  # A thread may still be waiting for a lock, and would hold up sys.exit.
     except CachetoolError as error:
         _fail(str(error))
     except OSError as error:

@@ -106,7 +106,7 @@ def layers(found: Found) -> None:
         {
             "layer": row["layer"],
             "channels x height x width": " x ".join(map(str, row["shape"])),
-            "receptive field": "whole image" if row["whole_image"] else f"{row['receptive_field']} px",
+            "receptive field": f"{row['receptive_field']} px" + " (whole image)" * row["whole_image"],
             "position embeddings": "yes" if row["embeds_position"] else "no",
             "cache per image and view": progress.size(row["bytes_per_view"]),
         }

@@ -2,6 +2,9 @@
 
 import copy
 from collections import Counter
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,46 +24,55 @@ def relative_errors(values: Tensor, truth: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _calls(network: nn.Module, example: Tensor) -> tuple[list[tuple[str, nn.Module, Any, Any]], Tensor]:
+def _calls(network: nn.Module, example: Tensor) -> list[tuple[str, Any, Tensor, Tensor]]:
     """Each convolution, linear layer and BatchNorm that runs, in order, with its name, input and output."""
-    calls: list[tuple[str, nn.Module, Any, Any]] = []
-    hooks = [
-        layer.register_forward_hook(lambda layer, given, made, name=name: calls.append((name, layer, given[0], made)))
-        for name, layer in network.named_modules()
-        if type(layer) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d)
-    ]
-    try:
-        return calls, network(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    calls = []
+
+    def record(name: str, layer: nn.Module, given: tuple[Tensor, ...], made: Tensor) -> None:
+        calls.append((name, layer, given[0], made))
+
+    with ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            if type(layer) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d):
+                hooks.enter_context(layer.register_forward_hook(partial(record, name)))
+        network(example)
+    return calls
 
 
 @torch.no_grad()
-def freeze(network: nn.Module, example: Tensor) -> nn.Module:
-    """An eval-mode copy on the example's device, which computes the same function to float32's rounding."""
+def _if_same(candidate: nn.Module, network: nn.Module, example: Tensor) -> nn.Module:
+    """A rewritten network, provided that it runs and gives the same output. Any module may come here."""
+    rounding = max(torch.finfo(weight.dtype).eps for weight in (example, *network.parameters()))
+    try:
+        error = relative_errors(candidate(example), network(example).float()).max()
+        same = bool(error < max(1e-3, 10 * rounding))
+    except (RuntimeError, AttributeError):
+        same = False
+    return candidate if same else network
+
+
+@torch.no_grad()
+def folded(network: nn.Module, example: Tensor) -> nn.Module:
+    """An eval-mode, channels-last copy on the example's device, with each BatchNorm inside its convolution."""
     network = copy.deepcopy(network).to(example.device).eval().requires_grad_(False)
-    folded = copy.deepcopy(network)
-    calls, truth = _calls(folded, example)
+    candidate = copy.deepcopy(network)
+    calls = _calls(candidate, example)
     uses = Counter(name for name, *_ in calls)
     makers = {id(made): (name, layer) for name, layer, _, made in calls if isinstance(layer, nn.Conv2d)}
     for name, norm, given, _ in calls:
         if isinstance(norm, nn.BatchNorm2d) and norm.running_mean is not None and id(given) in makers:
             conv_name, conv = makers[id(given)]
             if uses[name] == uses[conv_name] == 1:
-                folded.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
-                folded.set_submodule(name, nn.Identity())
-    try:
-        folded.to(memory_format=torch.channels_last)
-        same = bool(relative_errors(folded(example), truth).max() < 1e-3)
-    except (RuntimeError, AttributeError):
-        same = False
-    # Folding is wrong for a network that reads a convolution's output twice. The example shows it.
-    return folded if same else network
+                candidate.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
+                candidate.set_submodule(name, nn.Identity())
+    for layer in candidate.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.to(memory_format=torch.channels_last)
+    return _if_same(candidate, network, example)
 
 
-def _cast_input(layer: nn.Module, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    return (given[0].to(layer.weight.dtype),)  # type: ignore[arg-type]
+def _cast_input(layer: Any, given: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return (given[0].to(layer.weight.dtype),)
 
 
 def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torch.dtype) -> nn.Module:
@@ -69,11 +81,37 @@ def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torc
     Early layers cause most of the error: on a sketch they subtract a large constant background.
     """
     network = copy.deepcopy(network)
-    calls = [call for call in _calls(network, example)[0] if not isinstance(call[1], nn.BatchNorm2d)]
-    macs = [made.numel() * layer.weight[0].numel() for _, layer, _, made in calls]  # type: ignore[index]
+    calls = [call for call in _calls(network, example) if not isinstance(call[1], nn.BatchNorm2d)]
+    macs = [made.numel() * layer.weight[0].numel() for _, layer, _, made in calls]
     done = 0
     for (_, layer, _, _), cost in zip(calls, macs, strict=True):
         if done >= exact_share * sum(macs):
             layer.to(dtype).register_forward_pre_hook(_cast_input)
         done += cost
     return network
+
+
+def _packed_forward(conv: nn.Conv2d, shape: list[int]) -> Callable[[Tensor], Tensor]:
+    geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
+    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, shape)
+    return lambda maps: torch.ops.mkldnn._convolution_pointwise(maps, weight, conv.bias, *geometry, "none", [], "")
+
+
+def packed(network: nn.Module, example: Tensor) -> nn.Module:
+    """On a CPU, a copy whose convolutions call oneDNN directly, with weights already in its layout.
+
+    Left to itself, torch reorders the weights at every call, and on one thread it sends 1x1 convolutions
+    to a BLAS that may be far slower: resnet50 then takes 1.6 times as long.
+    """
+    if example.device.type != "cpu" or not hasattr(torch.ops.mkldnn, "_reorder_convolution_weight"):
+        return network
+    candidate = copy.deepcopy(network)
+    for _, layer, given, _ in _calls(candidate, example):
+        if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+            layer.forward = _packed_forward(layer, [8, *given.shape[1:]])  # type: ignore[method-assign, assignment]
+    return _if_same(candidate, network, example)
+
+
+def freeze(network: nn.Module, example: Tensor) -> nn.Module:
+    """A copy for inference, which computes the same function to float32's rounding."""
+    return packed(folded(network, example), example)

@@ -79,7 +79,7 @@ def test_layers_lists_shapes_and_measured_fields(workspace, tmp_path):
     stages = [rows[f"layer{n}"] for n in range(1, 5)]
     assert [row["shape"] for row in stages] == [[64, 56, 56], [128, 28, 28], [256, 14, 14], [512, 7, 7]]
     assert [row["receptive_field"] for row in (rows["conv1"], *stages[:3])] == [7, 43, 99, 211]
-    assert [row["whole_image"] for row in stages] == [False, False, False, True]
+    assert [row["whole_image"] for row in stages] == [False, False, True, True]
     assert "fc" not in rows
     vit = cache_tool.list_layers(workspace, "timm:test_vit", saved(timm.create_model("test_vit"), weights))
     assert {row["layer"]: row["embeds_position"] for row in vit}.items() >= {("patch_embed", False), ("blocks.0", True)}
