@@ -13,7 +13,7 @@ from cache_tool.artifacts.planning import Plan, missing
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import in_range
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import Options, Request, by_source, widest
+from cache_tool.request import Options, Request, by_source, widest, without_controls
 from followup.steps import Ablation
 
 MIRC_IMAGES = 300
@@ -32,18 +32,18 @@ def study(
 ) -> dict[str, Any]:
     """Run the ablation, class sensitivity, RSA and MIRCs, and write the report. Returns the plan and paths.
 
-    A wide base runs the base condition only. Each cache that the study builds is deleted after its
-    follow-ups if ``drop_caches`` is true or, by default, if the caches would not all fit on the disk.
+    Each cache that the study builds is deleted after its follow-ups
+    if ``drop_caches`` is true or, by default, if the caches would not all fit on the disk.
     """
     in_range("--mirc-limit", mirc_limit, 1, 10**8)
     in_range("--min-f1", min_f1, 0, 1, whole=False)
     request = Request.of(workspace, dataset, [*KERNELS, "11-wide"], **options)
-    trials = tuple(trial for trial in request.trials if not trial.source.label.endswith("-wide")) or request.trials
+    trials = without_controls(request.trials)
     data = trials[0].dataset
     name = class_names(request)[0] if class_ is None else class_
     clusters = Clusters(by_source(trials)[widest(trials)][0], class_label(request, name), name, MAX_BOXES)
     targets = [
-        Ablation(trials, controls=tuple(trial for trial in request.trials if trial not in trials)),
+        Ablation(request.trials),
         Sensitivity(trials, float(min_f1)),
         Similarity(trials, Stimuli(data), min_f1=float(min_f1)),
         Mircs(trials, MODELS, MAX_BOXES, min(mirc_limit, data.test), (clusters,)),

@@ -142,7 +142,7 @@ def hook_loop(images, count, name, layer):
     model = timm.create_model(name, pretrained=True).eval().to(DEVICE)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     loader = DataLoader(Subset(ImageFolder(images, transform), range(count)), 32, num_workers=machine.cores())
-    kept, sizes = [], {}
+    kept = []
     model.get_submodule(layer).register_forward_hook(lambda *call: kept.append(call[2].cpu().numpy()))
 
     @torch.no_grad()
@@ -151,9 +151,8 @@ def hook_loop(images, count, name, layer):
             model(batch.to(DEVICE))
         with tempfile.TemporaryFile() as file:
             np.save(file, np.concatenate(kept))
-            sizes["bytes"] = file.tell()
 
-    return Work(run, count, kept.clear, sizes)
+    return Work(run, count, kept.clear)
 
 
 def hooks_and_corrcoef(images, count, erfs):

@@ -31,6 +31,11 @@ def _paper(inputs, erf, kind="sketches"):
     return images, inputs.workspace(kind, images, "--epochs", 1, then=[("extract", "--erf", erf)])
 
 
+def _fidelity(timing):
+    ratio = timing.extra["float32_bytes"] / timing.extra["bytes"]
+    return f"{timing.extra['precision']['error']:.2%} error, {ratio:.1f}x smaller than float32"
+
+
 def _baselines(task, erf, images, repeats, environment=None, stock=32, **more):
     options = {"task": task, "erf": erf, "images": images, "environment": environment} | more
     tuned = measure("baselines.tuned", repeats=repeats, count=32 if task in ("train", "extract") else 64, **options)
@@ -44,7 +49,7 @@ def _main_job(inputs, erf, repeats, environment=None):
     ours = measure("ours.base_epoch", workspace=few, erf=erf, **common)
     yield f"Base training, {name}", ours, _baselines("train", erf, images, **common), _share(ours, bool(environment))
     ours = measure("ours.extract", workspace=workspace, erf=erf, warm=repeats > 1, **common)
-    note = f"{ours.extra['precision']['error']:.2%} error, {ours.extra['float32_bytes'] / ours.extra['bytes']:.1f}x smaller"
+    note = _fidelity(ours)
     yield f"Extraction, {name}", ours, _baselines("extract", erf, images, **common), note
     ours, against = (
         measure("ours.followup_epoch", workspace=workspace, erf=erf, conditions=["spatial"], **common),
@@ -87,7 +92,7 @@ def conditions(inputs):
         against = {"tuned": measure("baselines.tuned", repeats=3, task=theirs, erf=11, images=images)}
         yield f"{name} epoch, ERF11", timing, against, _share(timing)
     ours = measure("ours.extract", repeats=1, workspace=_paper(inputs, 11, "photos")[1], erf=11)
-    note = f"{ours.extra['precision']['error']:.2%} error, {ours.extra['float32_bytes'] / ours.extra['bytes']:.1f}x smaller"
+    note = _fidelity(ours)
     yield (
         "Extraction, ERF11, photos",
         ours,
@@ -103,7 +108,7 @@ def backbone(inputs):
     theirs = measure(
         "baselines.hook_loop", repeats=1, images=images, count=640, name="resnet50.a1_in1k", layer="layer3"
     )
-    note = f"{ours.extra['precision']['error']:.2%} error, {theirs.extra['bytes'] / ours.extra['bytes']:.1f}x smaller"
+    note = _fidelity(ours)
     yield "Extraction, resnet50 layer3", ours, {"hook loop": theirs}, note
 
 
@@ -250,7 +255,8 @@ def commands(inputs):
     one = ("--dataset", "d", "--erf", 11)
     for words in (
         ("extract", *one), ("followup", *one), ("ablate", *one), ("classes", *one), ("rsa", *one), ("mirc", *one),
-        ("study", *one), ("report",), ("layers", "--backbone", RESNET["backbone"]), ("list",), ("data", "list"), ("verify",),
+        ("study", *one), ("report",), ("layers", "--backbone", RESNET["backbone"]), ("list",), ("data", "list"),
+        ("verify",),
     ):  # fmt: skip
         first = command(path, *words)
         name = " ".join(words[: 1 + (words[0] == "data")])

@@ -20,6 +20,11 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def as_text(name: str) -> str:
+    """A file name as valid Unicode. Python passes on bytes that it could not decode."""
+    return name.encode(errors="surrogateescape").decode(errors="replace")
+
+
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -19,7 +19,7 @@ R = TypeVar("R")
 
 CGROUPS = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
-sharers = 1  # The workers that divide these cores and this memory. The runner sets it in each of them.
+sharers = 0  # On a worker, how many workers divide these cores and this memory. The runner sets it.
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:
@@ -45,7 +45,7 @@ def affinity() -> list[int]:
 def cores() -> int:
     quotas = _limits("cpu", "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us")
     allowed = min([len(affinity()), *(math.ceil(quota / period) for quota, period in quotas)])
-    return max(1, allowed // sharers)
+    return max(1, allowed // max(1, sharers))
 
 
 def memory() -> int:
@@ -57,14 +57,14 @@ def memory() -> int:
             limits.append(max(0, int(float(asked) * 1e9)))
         except (ValueError, OverflowError):
             raise InputError(f"CACHETOOL_MEMORY_GB must be a number, not {asked!r}.") from None
-    return min(limits) // sharers
+    return min(limits) // max(1, sharers)
 
 
 def spare_memory() -> int:
     """Bytes that data may occupy. The rest is left for activations and for other programs."""
     import psutil
 
-    return min(memory(), psutil.virtual_memory().available // sharers) // 2
+    return min(memory(), psutil.virtual_memory().available // max(1, sharers)) // 2
 
 
 @cache

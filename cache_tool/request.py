@@ -139,6 +139,11 @@ def title_of(trials: Sequence[Trial]) -> str:
     return f"{trials[0].dataset.name} {','.join(by_source(trials))} {seeded}"
 
 
+def without_controls(trials: Sequence[Trial]) -> tuple[Trial, ...]:
+    """Beside other sources, a wide base is only a control for their accuracy, and gets no follow-ups."""
+    return tuple(trial for trial in trials if not trial.source.label.endswith("-wide")) or tuple(trials)
+
+
 def widest(trials: Sequence[Trial]) -> str:
     """The source that others are compared with: the one that sees most, ERF227 in the paper."""
     return max(trials, key=lambda trial: trial.source.field).source.label

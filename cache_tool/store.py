@@ -13,7 +13,7 @@ import tensorstore as ts
 
 from cache_tool import machine
 from cache_tool.errors import damaged
-from cache_tool.files import write_json
+from cache_tool.files import as_text, write_json
 
 SHARD_BYTES = 96_000_000  # Before compression. Two shards are in memory while an array is written.
 
@@ -78,7 +78,7 @@ def write_strings(path: Path, values: Sequence[str], dimension: str) -> None:
         dimension_names=[dimension],
         overwrite=True,
     )
-    array[:] = np.array([os.fsencode(value).decode(errors="replace") for value in values], dtype=object)
+    array[:] = np.array([as_text(value) for value in values], dtype=object)
 
 
 @cache

@@ -65,7 +65,7 @@ def summarise(step: Ablation, job: Job) -> Summary:
         [np.subtract(right[source, name], right[source, AGAINST[name]]) for source, name in pairs],
         "difference",
     )
-    sources = {trial.source.label: trial.source for trial in (*step.trials, *step.controls)}
+    sources = {trial.source.label: trial.source for trial in step.trials}
     notes = [source.caveat for source in sources.values() if source.caveat]
     notes += [
         f"{row['source']} seed {row['seed']} learned nothing as {row['condition']}: it is no better than guessing."

@@ -9,7 +9,7 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import Options, Request, listed
+from cache_tool.request import Options, Request, listed, without_controls
 from followup.scrambles import Scramble
 from followup.shapes import KINDS
 from followup.steps import CONDITIONS, REPEATS, Ablation, Custom, FollowUp
@@ -66,7 +66,7 @@ def ablate(
         one_of("The condition", name, CONDITIONS)
     in_range("--repeats", repeats, 1, 1000)
     request = Request.of(workspace, dataset, list(KERNELS), **options)
-    if network is not None and len({trial.source.map_shape for trial in request.trials}) > 1:
+    if network is not None and len({trial.source.map_shape for trial in without_controls(request.trials)}) > 1:
         raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
     step = Ablation(
         request.trials,

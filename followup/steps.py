@@ -11,7 +11,7 @@ from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step, Summary
 from cache_tool.cache.steps import Trial
 from cache_tool.networks.architecture import Load, units_load
-from cache_tool.request import title_of
+from cache_tool.request import title_of, without_controls
 from cache_tool.sources import Source, training_work
 from followup.scrambles import Scramble, curve_points
 from followup.shapes import followup_units
@@ -163,7 +163,6 @@ class Ablation(Step):
     repeats: int = REPEATS
     curve: bool = True
     network: str | Custom = "spatial"
-    controls: tuple[Trial, ...] = ()  # Trials that run the base condition only.
 
     @property
     def title(self) -> str:
@@ -171,8 +170,8 @@ class Ablation(Step):
 
     @cached_property
     def cells(self) -> list[tuple[Trial, str, Step]]:
-        wanted = [(trial, condition) for trial in self.trials for condition in self.conditions]
-        wanted += [(trial, "base") for trial in self.controls]
+        full = without_controls(self.trials)
+        wanted = [(trial, name) for trial in self.trials for name in (self.conditions if trial in full else ["base"])]
         return [(trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted]
 
     @cached_property
@@ -180,7 +179,7 @@ class Ablation(Step):
         """The scramble-size curve."""
         return [
             (trial, family, size, tested(FollowUp(trial, self.network), f"{family}:{size}", self.repeats))
-            for trial in (self.trials if self.curve else ())
+            for trial in (without_controls(self.trials) if self.curve else ())
             for family, size in curve_points(trial.source.map_shape[1:])
         ]
 

@@ -83,9 +83,8 @@ def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: i
     for start in range(0, len(order), batch):
         some = [asked[place] for place in order[start : start + batch]]
         patches = enlarge([(image, box) for image, _, (_, box) in some], some[0][0].shape[1:])
-        # A few batch sizes only, because the convolution library prepares its kernels for each anew.
-        spare = min(-len(some) % 8, batch - len(some)) if len(some) > 8 else 0
-        found.append(model(torch.cat([patches, patches[:spare]]) if spare else patches)[: len(some)])
+        # Whole eights apart from the rest, because the convolution library prepares its kernels for each size.
+        found += map(model, patches.split(len(some) // 8 * 8 or 8))
     logits = torch.cat(found).float().cpu()
     labels = torch.tensor([asked[place][1] for place in order])
     if logits.ndim != 2 or labels.max() >= logits.shape[1] or logits.isnan().any():

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.reporting.curves import Curves
+from analysis.reporting.reproducing import COMMANDS, flags, result_command, training_command
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.step import from_record
@@ -16,11 +17,7 @@ from cache_tool.data.config import read_entries
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.steps import Dataset
 from cache_tool.recipe import Recipe
-from cache_tool.request import by_source
 from cache_tool.sources import Base
-from followup.steps import CONDITIONS, REPEATS
-
-COMMANDS = {"ablations": "ablate", "classes": "classes", "rsa": "rsa", "mircs": "mirc"}
 
 
 @dataclass(frozen=True)
@@ -30,6 +27,7 @@ class Findings:
     results: list[Artifact]
     commands: list[str]
     seeds: list[int]
+    versions: list[str]
 
 
 def _current(step: Any, dataset: Dataset, recipe: Recipe) -> bool:
@@ -78,11 +76,14 @@ def gather(workspace: Workspace) -> list[Findings]:
         if networks:
             shown += build(workspace, [Curves(name, _described(networks))], quiet=True)
         settings = {key: value for key, value in entry.settings.items() if value is not False or key == "flip"}
-        commands = [["data", "add", name, Path(entry.path).name, *_flags(settings)]]
-        commands += [[COMMANDS[step.kind], "--dataset", name, *_options(step)] for _, step in results]
+        commands = [["data", "add", name, Path(entry.path).name, *flags(settings)]]
+        commands += [result_command(name, step) for _, step in results]
+        used = {name for artifact, _ in own for name in artifact.manifest["lineage"]}
+        commands += [training_command(name, step) for artifact, step in networks if artifact.id not in used]
         seeds = sorted({getattr(step, "trial", step).seed for _, step in networks})
+        versions = sorted({" ".join(pair) for artifact, _ in own for pair in artifact.manifest["versions"].items()})
         findings.append(
-            Findings(dataset, recipe, shown, [shlex.join(["cachetool", *words]) for words in commands], seeds)
+            Findings(dataset, recipe, shown, [shlex.join(["cachetool", *words]) for words in commands], seeds, versions)
         )
     return findings
 
@@ -99,41 +100,3 @@ def _described(networks: Sequence[tuple[Artifact, Any]]) -> tuple[tuple[str, str
         folder = f"{artifact.path.parent.name}/{artifact.path.name}"
         rows.append((kind != "base", source.field, (folder, artifact.manifest["weights"], source.label, kind)))
     return tuple(row for *_, row in sorted(rows))
-
-
-def _flags(settings: dict[str, Any]) -> list[str]:
-    words = []
-    for key, value in settings.items():
-        flag = key.replace("_", "-")
-        words += [f"--{flag}"] if value is True else [f"--no-{flag}"] if value is False else [f"--{flag}", str(value)]
-    return words
-
-
-def _options(step: Any) -> list[str]:
-    """The options with which its command makes a result again."""
-    trials = (*step.trials, *getattr(step, "controls", ()))
-    sources: list[Any] = [own[0].source for own in by_source(trials).values()]
-    seeds = sorted({trial.seed for trial in trials})
-    settings: dict[str, Any] = {"erf": ",".join(s.label.removeprefix("erf") for s in sources if isinstance(s, Base))}
-    if backbones := [source for source in sources if not isinstance(source, Base)]:
-        names = [f"{s.pretrained.library}:{s.pretrained.name}".removeprefix("own:") for s in backbones]
-        settings["backbone"] = ",".join(names if len(set(names)) > 1 else names[:1])
-        settings |= {
-            "layer": ",".join(s.layer for s in backbones),
-            "weights": Path(backbones[0].pretrained.file).name,
-        }
-    settings |= {"seed": seeds[0]} if len(seeds) == 1 else {"seeds": len(seeds)}
-    if step.kind == "ablations":
-        settings["conditions"] = "" if step.conditions == CONDITIONS else ",".join(step.conditions)
-        settings |= {"repeats": "" if step.repeats == REPEATS else step.repeats, "curve": step.curve}
-    elif step.kind == "classes":
-        settings |= {"min_f1": step.min_f1, "count": step.count}
-    elif step.kind == "rsa":
-        sample = {"classes": step.stimuli.classes, "per_class": step.stimuli.per_class, "min_f1": step.min_f1}
-        settings |= {"stimuli": Path(step.stimuli.folder).name} if step.stimuli.files else sample
-        settings |= {"followups": step.followups and "", "method": step.method if step.references else ""}
-    else:
-        settings |= {"models": ",".join(step.models), "limit": step.images, "max_boxes": step.max_boxes}
-        settings["class"] = step.clusters[0].name if step.clusters else ""
-    references = [word for file in getattr(step, "references", ()) for word in ("--reference", Path(file.path).name)]
-    return _flags({key: value for key, value in settings.items() if value != ""}) + references

@@ -1,9 +1,7 @@
 """One self-contained HTML page of all that a workspace holds."""
 
 import base64
-import platform
 import shlex
-from importlib import metadata
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +10,6 @@ from analysis.reporting.sections import SECTIONS
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import InputError
 from cache_tool.files import write_whole
-
-_PACKAGES = ("cachetool", "torch", "numpy", "scipy", "scikit-learn", "zarr", "pillow")
 
 
 def _address(path: Path, kind: str) -> str:
@@ -51,7 +47,6 @@ def report(workspace: Workspace, output: str | Path | None = None) -> Path:
     page = environment.get_template("page.html").render(
         datasets=datasets,
         sections=[s for s in SECTIONS if not s.optional or any(s.name in dataset["cards"] for dataset in datasets)],
-        versions={"Python": platform.python_version()} | {name: metadata.version(name) for name in _PACKAGES},
         quote=shlex.quote,
     )
     write_whole(path, page.encode())

@@ -17,7 +17,7 @@ SECTIONS = (
     Section("gains", "What a follow-up adds", "1e", _ABLATE),
     Section("costs", "What scrambling at test time costs", "1f", _ABLATE),
     Section("scramble-size", "The distance at which relations matter", "", _ABLATE),
-    Section("wide", "The wide control", "A.1", "ablate --erf 11,227,11-wide --conditions base"),
+    Section("wide", "The wide control", "A.1", "ablate --erf 11,227,11-wide"),
     Section("conditions", "Every condition", "A.2", _ABLATE),
     Section("classes", "The most and least sensitive classes", "2a, 2b", _CLASSES),
     Section("ratios", "Scrambling ratios", "2c", _CLASSES),

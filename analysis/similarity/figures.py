@@ -117,7 +117,7 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
     sentences = []
     for axes, (layer, name) in zip(pair, _LAYERS.items(), strict=True):
         values = [row["difference"] for row in rows if row["layer"] == layer]
-        axes.hist(values, 30, (min(-0.01, *values), max(0.01, *values)), color=COLOURS["base"])
+        axes.hist(values, 30, range=(min(-0.01, *values), max(0.01, *values)), color=COLOURS["base"])
         axes.axvline(0, color=COLOURS["test-global"], linewidth=1)
         axes.set(title=name, xlabel="R², sensitive - insensitive")
         found = contrast_range(rows, layer)

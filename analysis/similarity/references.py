@@ -147,10 +147,11 @@ def _csv(path: Path, count: int) -> Found:
                 f"{cells[row.index(None)]!r} is not a number. The table must have {count} rows and columns of them."
             )
     matrix = np.array(values, float)
-    if top and left and top != left:
-        if sorted(top) != sorted(left):
+    if top and left:
+        across, down = ([name.casefold() for name in names] for names in (top, left))
+        if sorted(across) != sorted(down):
             raise ValueError("its rows and its columns have different names.")
-        matrix = matrix[:, [top.index(name) for name in left]]
+        matrix = matrix[:, [across.index(name) for name in down]]
     names = left or top
     return matrix, [] if names in ([], [str(place) for place in range(count)]) else [names]  # pandas numbers them.
 

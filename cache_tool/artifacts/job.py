@@ -1,11 +1,12 @@
 """A job is one artifact while it is built: its draft folder, its finished parts, and its publication."""
 
 import json
+import platform
 import shutil
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +104,7 @@ class Job:
             "weights": files.get(WEIGHTS),
             "bytes": size,
             "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "version": VERSION,
+            "versions": _versions(),
             "run": run,
             "summary": summary,
             "step": to_record(step),
@@ -118,6 +119,14 @@ class Job:
         self.folder.rename(destination)  # A rename onto a folder that has files fails.
         sync(destination.parent)
         shutil.rmtree(destination / SCRATCH, ignore_errors=True)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    from importlib.metadata import version
+
+    packages = ("torch", "numpy", "scipy", "scikit-learn", "pillow")
+    return {"cachetool": VERSION, "Python": platform.python_version()} | {name: version(name) for name in packages}
 
 
 def _run_part(job: Job, name: str, part: Callable[[Job], Summary]) -> None:

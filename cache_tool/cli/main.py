@@ -45,6 +45,7 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 def main() -> None:
     progress.listener = Display()
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cache_tool.artifacts.workspace import CONFIG
+from cache_tool.files import as_text
 
 # HEIC is here although it cannot be read, so that such photos are reported and never passed over.
 EXTENSIONS = frozenset(
@@ -64,7 +65,7 @@ class Listing:
 
 def class_name(text: str) -> str:
     """macOS stores accents decomposed; both spellings name one class."""
-    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
+    return unicodedata.normalize("NFC", as_text(text))
 
 
 def role(name: str) -> str | None:

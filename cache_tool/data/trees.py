@@ -76,14 +76,18 @@ def _with_images(listing: Listing, folder: Path) -> list[Path]:
 def _is_split(folders: list[Path]) -> bool:
     """Whether these are splits. A class may be called train too, but it has no test folder beside it."""
     roles = [role(folder.name) for folder in folders]
-    if "train" not in roles or held_out(roles) is None:
-        return False
-    return all(roles) or any(role(f.name) == "train" and subfolders(f) for f in folders)
+    nested = [len(subfolders(folder)) for folder, name in zip(folders, roles, strict=True) if name == "train"]
+    if nested and held_out(roles):
+        return all(roles) or any(nested)
+    if max(nested, default=0) > 1:
+        train = folders[roles.index("train")]
+        raise InputError(f"{train} may be a class or the training split. Give its own path, or use a CSV file.")
+    return False
 
 
 def _is_split_class(folder: Path) -> bool:
     roles = [role(child.name) for child in subfolders(folder)]
-    return "train" in roles and all(roles) and not any(map(is_image, loose_files(folder)))
+    return bool(roles) and all(roles) and not any(map(is_image, loose_files(folder)))
 
 
 def _add(listing: Listing, files: Iterable[str], label: str, split: str) -> None:

@@ -27,7 +27,8 @@ def computing(name: str) -> Iterator[torch.device]:
     device = choose_device(name)
     machine.keep_freed_memory()
     threads = torch.get_num_threads()
-    torch.set_num_threads(min(threads, machine.cores()) if machine.sharers == 1 else machine.cores())
+    # A user's lower thread count stands. On a worker it is Dask's, which is 1 whatever the worker's share.
+    torch.set_num_threads(machine.cores() if machine.sharers else min(threads, machine.cores()))
     try:
         with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), true_float32():
             yield device

@@ -55,6 +55,7 @@ def table(separator=",", corner=("",), left=True, top=True, number=str):
     [
         table(),
         table("\t"),
+        table().replace("cat", "CAT", 1),
         table(corner=()),
         table(corner=("image",)),
         table(top=False),

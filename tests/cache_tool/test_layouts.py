@@ -89,6 +89,13 @@ def test_classes_called_train_and_test_tube_are_classes(tmp_path):
     assert found(tmp_path) == {"a.png": ("train", ""), "b.png": ("car", ""), "c.png": ("test_tube", "")}
 
 
+def test_a_train_folder_of_classes_is_not_taken_for_one_class(tmp_path):
+    tree(tmp_path, ["train/cat/a.png", "train/dog/b.png", "unlabelled/c.png"])
+    with pytest.raises(InputError, match="may be a class or the training split"):
+        found(tmp_path)
+    assert found(tmp_path / "train") == {"a.png": ("cat", ""), "b.png": ("dog", "")}
+
+
 def test_a_test_split_that_lacks_a_class_keeps_the_training_labels(tmp_path, workspace):
     root = tree(tmp_path / "d", ["train/a/1.png", "train/b/2.png", "train/c/3.png", "test/c/4.png"])
     index = cache_tool.Artifact.open(cache_tool.add_data(workspace, "d", root)["path"]).read_json("index.json")

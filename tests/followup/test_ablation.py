@@ -39,11 +39,12 @@ def test_naming_the_commonest_class_counts_as_learning_nothing():
 
 def test_ablate_gives_the_whole_table_and_reuses_what_exists(trained):
     base = cache_tool.train(trained, "tiny")
-    result = followup.ablate(trained, "tiny", erf="11,11-wide", seeds=2, repeats=2)
+    result = followup.ablate(trained, "tiny", erf="11,23,11-wide", seeds=2, repeats=2)
     cells = {(row["source"], row["seed"], row["condition"]): row["accuracy"] for row in result.rows}
-    assert list(cells) == [(s, n, c) for s in ("erf11", "erf11-wide") for n in (0, 1) for c in CONDITIONS]
+    controls = [("erf11-wide", seed, "base") for seed in (0, 1)]
+    assert list(cells) == [(s, n, c) for s in ("erf11", "erf23") for n in (0, 1) for c in CONDITIONS] + controls
     assert cache_tool.train(trained, "tiny").manifest == base.manifest
-    assert len({cache_tool.Artifact.open(folder).manifest["weights"] for folder in trained.folders("bases")}) == 4
+    assert len({cache_tool.Artifact.open(folder).manifest["weights"] for folder in trained.folders("bases")}) == 6
     with np.load(result.path / "predictions.npz") as kept:
         for (source, seed, condition), accuracy in cells.items():
             assert np.mean(kept[f"{source} seed{seed} {condition}"] == kept["labels"]) == accuracy
@@ -68,7 +69,7 @@ def test_ablate_gives_the_whole_table_and_reuses_what_exists(trained):
         "wide",
         "scramble-size",
     }
-    again = run(trained, "ablate", "--dataset", "tiny", "--erf", "11,11-wide", "--seeds", 2, "--repeats", 2)
+    again = run(trained, "ablate", "--dataset", "tiny", "--erf", "11,23,11-wide", "--seeds", 2, "--repeats", 2)
     assert (again.stderr, "±" in again.stdout) == ("", True)
 
 
