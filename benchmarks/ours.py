@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +10,9 @@ import torch
 
 import analysis
 import cache_tool
+import followup
 from analysis.crops.search import search
-from benchmarks.harness import Work
+from benchmarks.harness import Work, timed
 from benchmarks.inputs import clear
 from cache_tool import machine
 from cache_tool.artifacts.job import Job
@@ -77,6 +79,13 @@ def followup_epoch(workspace, erf, conditions, cold=False):
     return _epochs(learners, feed, trial, macs, (lambda: evict(artifact.path)) if cold else None)
 
 
+def disk(workspace):
+    """Reading the ERF11 cache's files from a cold disk and nothing else, in maps a second."""
+    trial, job = _opened(workspace, 11)
+    path = job.parent(trial.cache).path
+    return Work(lambda: [len(file.read_bytes()) for file in files_under(path)], trial.cache.maps, lambda: evict(path))
+
+
 def extract(workspace, **source):
     """The whole call: loading, the precision check, writing, checksums and publication."""
     extra, workspace = {}, cache_tool.Workspace(workspace)
@@ -122,6 +131,25 @@ def read_cache(workspace, reader):
     return Work(
         lambda: [np.stack([features[n, 0] * scale[n, 0] + offset[n, 0] for n in b]).shape for b in batches], len(train)
     )
+
+
+def quick_functions(workspace):
+    """The public functions that only look things up, or load them."""
+    workspace, times = cache_tool.Workspace(workspace), {}
+    commands = [cache_tool.train, cache_tool.extract, followup.train_followup, followup.ablate]
+    commands += [analysis.classes, analysis.rsa, analysis.mirc, analysis.study]
+    base, cache, network = (function(workspace, "d", erf=11) for function in commands[:3])
+    calls = [partial(function, workspace, "d", erf=11) for function in commands]
+    calls += [partial(f, workspace) for f in (analysis.report, cache_tool.list_data, cache_tool.list_artifacts)]
+    calls += [
+        partial(cache_tool.load_base, base),
+        partial(cache_tool.open_cache, cache),
+        partial(followup.load, network),
+    ]
+    calls += [partial(cache_tool.BaseNet, 227, 1000), partial(followup.FollowUpNet, 1024, 1000)]
+    calls += [partial(followup.permutation, "local:2", (28, 28))]
+    calls += [partial(analysis.noise_ceiling, np.random.default_rng(0).random((5, 400, 400)), "spearman")]
+    return Work(lambda: times.update({f"`{call.func.__name__}`": timed(call) for call in calls}), extra=times)
 
 
 def mirc_levels(base, crops):

@@ -62,7 +62,10 @@ def _main_job(inputs, erf, repeats, environment=None):
             ours = measure(
                 "ours.followup_epoch", workspace=workspace, erf=11, conditions=["spatial"], cold=cold, environment=small
             )
-            yield "Follow-up epoch, streamed" + " from a cold disk" * cold, ours, against, _share(ours)
+            disk = (
+                f", {ours.rate / measure('ours.disk', workspace=workspace).rate:.0%} of the disk's rate" if cold else ""
+            )
+            yield "Follow-up epoch, streamed" + " from a cold disk" * cold, ours, against, _share(ours) + disk
 
 
 def main(inputs):
@@ -125,16 +128,20 @@ def data(inputs):
     shutil.rmtree(workspace, ignore_errors=True)
     for name in ("`data add`, 100,000 files in 1,000 classes", "The same again, unchanged"):
         yield name, command(workspace, "data", "add", "d", images), {}, ""
+    recipe = ("--preset", "small", "--size", 32, "--epochs", 1)
+    workspace = inputs.workspace("classes", inputs.tiny_files(5000, 1000), *recipe, fresh=True)
+    timing = command(workspace, "study", "--dataset", "d", "--erf", "11,23", "--min-f1", 0)
+    yield "`study`, two ERFs, 5,000 images of 32 px in 1,000 classes, one epoch", timing, {}, ""
     options = {"workspace": _paper(inputs, 11)[1], "repeats": 3}
     against = {"zarr": measure("ours.read_cache", reader="zarr", **options)}
     yield "`open_cache`, shuffled batches", measure("ours.read_cache", reader="ours", **options), against, ""
 
 
 def scaling(inputs):
-    """Time and peak memory at 2,000 and at 20,000 images in 1,000 classes, with 0.1 GB allowed for data."""
-    found, limit = {}, {"CACHETOOL_MEMORY_GB": "0.1"}
+    """Time and peak memory at 2,000 and at 20,000 images with too little memory allowed to hold them."""
+    found, limit = {}, {"CACHETOOL_MEMORY_GB": "0.02"}
     for count in (2000, 20_000):
-        images, workspace = inputs.tiny_files(count, min(1000, count // 10)), inputs.folder / f"workspace-{count}"
+        images, workspace = inputs.tiny_files(count, 100), inputs.folder / f"workspace-{count}"
         shutil.rmtree(workspace, ignore_errors=True)
         recipe = ("--preset", "small", "--epochs", 1, "--views", 2)
         decode = (
@@ -261,6 +268,14 @@ def commands(inputs):
         first = command(path, *words)
         name = " ".join(words[: 1 + (words[0] == "data")])
         yield f"`{name}`", first, {}, f"{again(lambda words=words: command(path, *words)).seconds:.2f} s when repeated"
+    timing = measure("ours.quick_functions", repeats=1, warm=False, workspace=path)
+    name, seconds = max(timing.extra.items(), key=lambda item: item[1])
+    yield (
+        f"Python: {', '.join(timing.extra)}",
+        timing,
+        {},
+        f"in all, with nothing to build; the slowest is {name}, {seconds:.2f} s",
+    )
     yield "`remove`", command(path, "remove", next((path / "caches").iterdir()), "--yes"), {}, ""
     shutil.rmtree(inputs.folder / "workspace-demo", ignore_errors=True)
     yield "`demo`", command(inputs.folder / "workspace-demo", "demo"), {}, ""

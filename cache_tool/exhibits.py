@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from PIL import Image
 
 from cache_tool.files import write_json
 from cache_tool.tables import write_csv
@@ -92,7 +93,9 @@ def show_picture(axes: Axes, pixels: np.ndarray | None, frame: str = "#BBBBBB") 
     for spine in axes.spines.values():
         spine.set(visible=pixels is not None, color=frame)
     if pixels is not None:
-        axes.imshow(pixels)
+        thumbnail = Image.fromarray(pixels)
+        thumbnail.thumbnail((128, 128))  # A report embeds hundreds of these.
+        axes.imshow(thumbnail, extent=(-0.5, pixels.shape[1] - 0.5, pixels.shape[0] - 0.5, -0.5))
 
 
 class Exhibits:

@@ -64,6 +64,7 @@ def spare_memory() -> int:
     """Bytes that data may occupy. The rest is left for activations and for other programs."""
     import psutil
 
+    return_freed_memory()
     return min(memory(), psutil.virtual_memory().available // max(1, sharers)) // 2
 
 
@@ -76,6 +77,12 @@ def keep_freed_memory() -> None:
         mallopt(mmap_max, 0)
         mallopt(trim_threshold, -1)
         mallopt(arena_max, 1)
+
+
+def return_freed_memory() -> None:
+    """Give the system what ``keep_freed_memory`` has held on to."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
 
 
 def allow_many_files() -> None:

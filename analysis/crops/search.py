@@ -79,7 +79,7 @@ def enlarge(patches: Sequence[tuple[Tensor, Box]], size: Sequence[int]) -> Tenso
 @torch.no_grad()
 def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: int) -> list[float]:
     order = sorted(range(len(asked)), key=lambda place: asked[place][2][0])
-    found = []
+    found: list[Tensor] = []
     for start in range(0, len(order), batch):
         some = [asked[place] for place in order[start : start + batch]]
         patches = enlarge([(image, box) for image, _, (_, box) in some], some[0][0].shape[1:])

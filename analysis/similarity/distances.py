@@ -10,7 +10,7 @@ import numpy as np
 from cache_tool.errors import InputError, one_of
 
 METRICS = ("correlation", "cosine", "euclidean")
-BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
+BLOCK = 8192  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
 READ_BYTES = 256_000_000  # Read at a time from an array that is not in memory.
 MAX_ROWS = 30_000
 
@@ -35,7 +35,7 @@ def rdm(
     if "complex" in str(x.dtype) or getattr(x.dtype, "kind", "f") not in "biuf":
         raise InputError(f"rdm needs real numbers, not {x.dtype}.")
     device = device or (str(x.device) if _is_tensor(x) else "cpu")
-    xp = np if device in ("cpu", "mps") else __import__("torch")  # MPS has no float64.
+    xp = np if device == "cpu" or device.startswith("mps") else __import__("torch")  # MPS has no float64.
     count = x.shape[0]
     gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
     means, sizes = [], []
@@ -101,7 +101,7 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _blocks(x: Any, xp: Any, device: str) -> Iterator[Any]:
-    width = BLOCK if xp is np else 16 * BLOCK
+    width = BLOCK if xp is np else 8 * BLOCK
     for piece in _pieces(x):
         for start in range(0, piece.shape[1], width):
             block = piece[:, start : start + width]

@@ -44,6 +44,7 @@ def build(
                 spent = [step for step in steps if drop_caches and step.droppable and step.id not in keep]
                 _schedule(workspace, steps, compute.device, runner, spent, quiet)
                 steps = missing(workspace, targets)
+        machine.return_freed_memory()
     return [workspace.get(target) for target in targets]
 
 

@@ -117,8 +117,8 @@ def _gpus(device: str) -> list[str]:
 
 
 def default_workers(device: str, tasks: int) -> int:
-    """One worker a GPU, or else as many as there are tasks, cores and 4 GB shares of memory."""
-    return max(1, min(tasks, len(_gpus(device)) or min(machine.cores(), machine.memory() // 4_000_000_000)))
+    """One worker a GPU, or else as many as there are tasks, cores and 8 GB shares of memory, as training needs."""
+    return max(1, min(tasks, len(_gpus(device)) or min(machine.cores(), machine.memory() // 8_000_000_000)))
 
 
 @contextmanager

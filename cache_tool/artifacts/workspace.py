@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from cache_tool.artifacts.artifact import Artifact, unused
+from cache_tool.artifacts.artifact import MANIFEST, Artifact, read_sealed, unused
 from cache_tool.artifacts.step import Step
 from cache_tool.errors import CachetoolError, InputError
 from cache_tool.files import locked, write_whole
@@ -67,8 +67,8 @@ class Workspace:
         return any(self._weights(owner) not in (None, had) for owner, had in artifact.manifest["lineage"].items())
 
     def _weights(self, artifact_id: str) -> str | None:
-        if folder := self.locate(artifact_id):
-            return Artifact.open(folder).manifest["weights"]
+        if (folder := self.locate(artifact_id)) and (manifest := read_sealed(folder / MANIFEST)):
+            return manifest["weights"]
         last = self._private("weights", artifact_id)
         return last.read_text() if last.exists() else None
 

@@ -1,5 +1,6 @@
 """Finding the fastest way to run a source that keeps its stored maps within 1% of float32."""
 
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -15,8 +16,8 @@ from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader
 
 SAMPLE = 16
-BOUND = 0.0085  # On the worst map of the sample, which leaves room under 1% for the maps outside it.
-EXACT_SHARES = (0.0, 0.08, 0.15, 0.3, 0.5, 0.75)
+BOUND, SAMPLE_BOUND = 0.01, 0.0085
+EXACT_SHARES = (0.0, 0.08, 0.15, 0.22, 0.3, 0.5, 0.75)
 
 
 class Precision(NamedTuple):
@@ -33,6 +34,11 @@ def sample_images(pixels: ArrayReader, preprocessing: Preprocessing, device: tor
 def _low_dtype(device: torch.device) -> torch.dtype:
     # float16 keeps three more bits than bfloat16. A map that overflows it is computed again in float32.
     return training_dtype(device) if device.type == "cpu" else torch.float16
+
+
+def _within_bound(errors: Tensor) -> bool:
+    """Whether a sample's errors leave room for the worst map outside it, which lies a few SDs further out."""
+    return bool(errors.max() <= SAMPLE_BOUND and errors.mean() + 6 * errors.std() <= BOUND)
 
 
 class FastSource:
@@ -64,22 +70,29 @@ class FastSource:
         if not truth.isfinite().all():
             raise not_finite(title)
 
-        def error(maps: Tensor, bits: int, count: int) -> float:
-            return float(relative_errors(quantise(maps, bits).values(), as_vectors(truth[:count])).max())
+        def errors(maps: Tensor, bits: int) -> Tensor:
+            return relative_errors(quantise(maps, bits).values(), as_vectors(truth[: len(maps)]))
 
-        count = len(images)
-        bits = 16 if bits == 8 and error(truth, 8, count) > BOUND else bits
-        for share in EXACT_SHARES if bits < 32 and _low_dtype(images.device) != torch.float32 else ():
+        bits = 16 if bits == 8 and not _within_bound(errors(truth, 8)) else bits
+        passed = {1.0: truth}
+
+        def passes(share: float) -> bool:
             try:
                 self.lower(share)
-                if error(self(images[:2]), max(bits, 8), 2) <= BOUND:  # Most settings fail on two images.
-                    maps = self(images)
-                    if error(maps, max(bits, 8), count) <= BOUND:
-                        return Precision(share, bits, error(maps, bits, count))
+                if errors(self(images[:2]), max(bits, 8)).max() > SAMPLE_BOUND:  # Most settings fail on two images.
+                    return False
+                maps = self(images)
             except RuntimeError:  # This network cannot mix precisions at that point.
-                continue
-        self.lower(1.0)
-        return Precision(1.0, bits, error(truth, bits, count))
+                return False
+            if _within_bound(errors(maps, max(bits, 8))):
+                passed[share] = maps
+            return share in passed
+
+        if bits < 32 and _low_dtype(images.device) != torch.float32:
+            bisect_left(EXACT_SHARES, True, key=passes)
+        share = min(passed)
+        self.lower(share)
+        return Precision(share, bits, float(errors(passed[share], bits).max()))
 
 
 def not_finite(title: str) -> CachetoolError:

@@ -1,5 +1,6 @@
 """The layers that bases and follow-ups are made of. All of them keep tensors channels-last."""
 
+import torch
 from torch import Tensor, nn
 
 from cache_tool.networks.architecture import UnitShape
@@ -26,7 +27,8 @@ class NormalisedConv(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         maps = self.conv(maps)
         # With fewer channels than a bfloat16 vector holds, the CPU's BatchNorm falls back to scalar code.
-        return self.norm(maps.float() if self.training and maps.shape[1] < 16 else maps)
+        narrow = self.training and maps.dtype == torch.bfloat16 and maps.shape[1] < 16
+        return self.norm(maps.float() if narrow else maps)
 
 
 class Unit(nn.Module):
