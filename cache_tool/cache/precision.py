@@ -1,5 +1,6 @@
 """Finding the fastest way to run a source that keeps its stored maps within 1% of float32."""
 
+import math
 from bisect import bisect_left
 from typing import NamedTuple
 
@@ -16,7 +17,8 @@ from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader
 
 SAMPLE = 16
-BOUND, SAMPLE_BOUND = 0.01, 0.0085
+BOUND = 0.01
+QUANTISING_BOUND = 0.007  # On the sample. Past it, 8 bits leave too little room.
 EXACT_SHARES = (0.0, 0.08, 0.15, 0.22, 0.3, 0.5, 0.75)
 
 
@@ -34,11 +36,6 @@ def sample_images(pixels: ArrayReader, preprocessing: Preprocessing, device: tor
 def _low_dtype(device: torch.device) -> torch.dtype:
     # float16 keeps three more bits than bfloat16. A map that overflows it is computed again in float32.
     return training_dtype(device) if device.type == "cpu" else torch.float16
-
-
-def _within_bound(errors: Tensor) -> bool:
-    """Whether a sample's errors leave room for the worst map outside it, which lies a few SDs further out."""
-    return bool(errors.max() <= SAMPLE_BOUND and errors.mean() + 6 * errors.std() <= BOUND)
 
 
 class FastSource:
@@ -70,21 +67,24 @@ class FastSource:
         if not truth.isfinite().all():
             raise not_finite(title)
 
-        def errors(maps: Tensor, bits: int) -> Tensor:
-            return relative_errors(quantise(maps, bits).values(), as_vectors(truth[: len(maps)]))
+        def worst(maps: Tensor, bits: int) -> float:
+            return float(relative_errors(quantise(maps, bits).values(), as_vectors(truth)).max())
 
-        bits = 16 if bits == 8 and not _within_bound(errors(truth, 8)) else bits
+        bits = 16 if bits == 8 and worst(truth, 8) > QUANTISING_BOUND else bits
+        room = math.sqrt(BOUND**2 - worst(truth, max(bits, 8)) ** 2)  # Independent errors add as squares.
         passed = {1.0: truth}
 
         def passes(share: float) -> bool:
             try:
                 self.lower(share)
-                if errors(self(images[:2]), max(bits, 8)).max() > SAMPLE_BOUND:  # Most settings fail on two images.
+                if relative_errors(self(images[:2]), truth[:2]).max() > room:  # Most settings fail on two images.
                     return False
                 maps = self(images)
             except RuntimeError:  # This network cannot mix precisions at that point.
                 return False
-            if _within_bound(errors(maps, max(bits, 8))):
+            # The worst of thousands of maps lies well beyond the worst of the sample.
+            errors = relative_errors(maps, truth)
+            if errors.max() <= 0.8 * room and errors.mean() + 6 * errors.std() <= room:
                 passed[share] = maps
             return share in passed
 
@@ -92,7 +92,7 @@ class FastSource:
             bisect_left(EXACT_SHARES, True, key=passes)
         share = min(passed)
         self.lower(share)
-        return Precision(share, bits, float(errors(passed[share], bits).max()))
+        return Precision(share, bits, worst(passed[share], bits))
 
 
 def not_finite(title: str) -> CachetoolError:
