@@ -19,10 +19,11 @@ def main():
     parser.add_argument("--folder", default="benchmark-data", help="where inputs are made and kept")
     parser.add_argument("--sketches", help="class folders of real sketches (default: drawn ones)")
     parser.add_argument("--photos", help="class folders of real photos (default: drawn ones)")
+    parser.add_argument("--thingsvision", metavar="PYTHON", help="a Python that has thingsvision, to time it too")
     options = parser.parse_args()
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suites: {', '.join(unknown)}")
-    inputs = Inputs(options.folder, options.sketches, options.photos)
+    inputs = Inputs(options.folder, options.sketches, options.photos, options.thingsvision)
     print("| Suite | Work | cachetool | Peak memory | Times faster than | Notes |\n" + "| --- " * 6 + "|")
     for name in options.suites or SUITES:
         for work, ours, baselines, note in SUITES[name](inputs):

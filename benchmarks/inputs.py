@@ -29,7 +29,8 @@ def photo(rng, label, size=(320, 256)):
 
 
 class Inputs:
-    def __init__(self, folder, sketches=None, photos=None):
+    def __init__(self, folder, sketches=None, photos=None, thingsvision=None):
+        self.thingsvision = thingsvision
         self.folder, self._given = Path(folder).resolve(), {"sketches": sketches, "photos": photos}
 
     def _made(self, name, fill):

@@ -28,12 +28,19 @@ def _share(timing, avx2=False):
 def _paper(inputs, erf, kind="sketches"):
     """320 images at paper size, and a briefly trained base with its cache."""
     images = inputs.images(kind, 320)
-    return images, inputs.workspace(kind, images, "--epochs", 1, then=[("extract", "--erf", erf)])
+    return images, inputs.workspace(kind, images, "--epochs", 1, "--views", 4, then=[("extract", "--erf", erf)])
 
 
 def _fidelity(timing):
     ratio = timing.extra["float32_bytes"] / timing.extra["bytes"]
     return f"{timing.extra['precision']['error']:.2%} error, {ratio:.1f}x smaller than float32"
+
+
+def _peer(inputs, task, images, count, amount):
+    if not inputs.thingsvision:
+        return {}
+    timing = watch([inputs.thingsvision, "-m", "benchmarks.peer", task, images, count])
+    return {"thingsvision": Timing(float(timing.extra["stdout"].splitlines()[-1]), timing.peak, amount)}
 
 
 def _baselines(task, erf, images, repeats, environment=None, stock=32, **more):
@@ -112,7 +119,7 @@ def backbone(inputs):
         "baselines.hook_loop", repeats=1, images=images, count=640, name="resnet50.a1_in1k", layer="layer3"
     )
     note = _fidelity(ours)
-    yield "Extraction, resnet50 layer3", ours, {"hook loop": theirs}, note
+    yield "Extraction, resnet50 layer3", ours, {"hook loop": theirs} | _peer(inputs, "extract", images, 640, 640), note
 
 
 def data(inputs):
@@ -195,6 +202,9 @@ def rsa(inputs):
     yield "`rsa`, five bases, two one-thread workers", timings[0], {"one worker": timings[1]}, ""
     plain = measure("baselines.hooks_and_corrcoef", repeats=1, warm=False, images=images, count=400, erfs=erfs)
     yield "The same", timings[0], {"plain script": plain}, f"the script peaks at {plain.peak / 1e9:.1f} GB"
+    if peer := _peer(inputs, "rsa", images, 400, 1):
+        clear(workspace, "rdms", "rsa")
+        yield "`rsa`, ERF11 alone", command(workspace, "rsa", "--dataset", "d", "--no-followups", "--erf", 11), peer, ""
 
 
 def _small(inputs):

@@ -136,7 +136,8 @@ def by_source(trials: Sequence[Trial]) -> dict[str, list[Trial]]:
 def title_of(trials: Sequence[Trial]) -> str:
     seeds = sorted({trial.seed for trial in trials})
     seeded = f"seed{seeds[0]}" if len(seeds) == 1 else f"{len(seeds)} seeds"
-    return f"{trials[0].dataset.name} {','.join(by_source(trials))} {seeded}"
+    labels = ",".join(sources := by_source(trials))
+    return f"{trials[0].dataset.name} {labels if len(labels) < 50 else f'{len(sources)} sources'} {seeded}"
 
 
 def without_controls(trials: Sequence[Trial]) -> tuple[Trial, ...]:

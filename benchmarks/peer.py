@@ -1,0 +1,40 @@
+"""thingsvision, as its manual uses it. It pins an old torch, so another environment's Python runs this file.
+
+Usage: PYTHON -m benchmarks.peer extract|rsa IMAGES COUNT. It prints the seconds taken, start-up aside.
+"""
+
+import sys
+import tempfile
+import time
+
+from thingsvision import get_extractor, get_extractor_from_model
+from thingsvision.core.rsa import compute_rdm
+from thingsvision.utils.data import DataLoader, ImageDataset
+from thingsvision.utils.storing import save_features
+
+from benchmarks.textbook import textbook_base
+
+
+def main(task, images, count):
+    if task == "extract":
+        extractor = get_extractor(model_name="resnet50", source="timm", device="cpu", pretrained=True)
+    else:
+        extractor = get_extractor_from_model(textbook_base(11, 50).eval(), device="cpu", backend="pt")
+    with tempfile.TemporaryDirectory() as out:
+        dataset = ImageDataset(images, out, backend="pt", transforms=extractor.get_transformations())
+        dataset.samples = dataset.samples[: int(count)]
+        batches = DataLoader(dataset, batch_size=32, backend="pt")
+        start = time.perf_counter()
+        if task == "extract":
+            save_features(extractor.extract_features(batches, module_name="layer3"), out, "npy")
+        else:
+            # A few layers a pass: all of them, and thingsvision's copies, do not fit in 24 GB.
+            for layers in (["3"], ["4"], ["5", "6", "7"], ["8", "9", "10"], ["11", "12", "14", "15"]):
+                features = extractor.extract_features(batches, module_names=layers, flatten_acts=True)
+                while features:
+                    compute_rdm(features.popitem()[1], method="correlation")
+        print(time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
