@@ -197,7 +197,7 @@ class Ablation(Step):
 
     @property
     def cost(self) -> Cost:
-        return Cost(6 + 0.1 * len(self.cells))
+        return Cost(2 + 0.05 * len(self.cells))
 
     def compute(self, job: Job) -> Summary:
         from followup.ablation import summarise

@@ -16,7 +16,7 @@ MODELS = ("base", "spatial", "scrambled")
 MAX_BOXES = 2000  # For one image, where all of its leaves are wanted.
 CLUSTER_IMAGES = 60
 GALLERY_IMAGES = 6
-TYPICAL_BOXES = 130  # For one image's deepest level, as measured on sketches and photos.
+TYPICAL_BOXES = 60  # For one image's deepest level. Sketches take about 35, and textures 50 to 400.
 
 
 def network_steps(trial: Trial, model: str) -> tuple[Any, Any]:
@@ -25,7 +25,7 @@ def network_steps(trial: Trial, model: str) -> tuple[Any, Any]:
 
 
 def _work(trial: Trial, boxes: float) -> float:
-    return 1 + boxes * (2 * trial.source.load.inference + 8e-9 * trial.source.preprocessing.size**2)
+    return 0.5 + boxes * (trial.source.load.inference + 8e-9 * trial.source.preprocessing.size**2)
 
 
 @dataclass(frozen=True)

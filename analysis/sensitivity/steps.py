@@ -49,7 +49,7 @@ class Sensitivity(Step):
 
     @property
     def cost(self) -> Cost:
-        return Cost(4 + 2 * len(by_source(self.trials)), 2e6)
+        return Cost(1 + len(by_source(self.trials)), 1e6)
 
     def compute(self, job: Job) -> Summary:
         from analysis.sensitivity.ranking import summarise

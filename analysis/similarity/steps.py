@@ -86,7 +86,7 @@ class Rdms(Step):
     def cost(self) -> Cost:
         count, load = self.stimuli.count, self.trial.source.load
         dense = 4 * load.inference + load.values * (count * 1.2e-11 + 4e-9) if self.layers == "all" else 0
-        return Cost(2 + count * (dense or 2 * load.inference), 4 * count**2 * (12 if dense else 2))
+        return Cost(0.3 + count * (dense or 1.5 * load.inference), 4 * count**2 * (12 if dense else 2))
 
     def compute(self, job: Job) -> Summary:
         from analysis.similarity.activations import model_rdms
@@ -142,7 +142,7 @@ class Similarity(Step):
     @property
     def cost(self) -> Cost:
         pairs = self.stimuli.count**2 * 7 * len(self.models)
-        return Cost(8 + 1e-6 * pairs * bool(self.references), 2e6 + 12 * pairs)
+        return Cost(5 + 1e-6 * pairs * bool(self.references), 5e5 + 5 * pairs)
 
     def compute(self, job: Job) -> Summary:
         from analysis.similarity.summary import summarise
