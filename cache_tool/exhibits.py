@@ -56,7 +56,7 @@ def short(name: str, length: int = 26) -> str:
 
 def wrapped(name: str) -> str:
     """A name as the title of a thumbnail."""
-    return textwrap.fill(short(name, 30), 16)
+    return textwrap.fill(short(name, 30), 16 if len(name) > 20 else 20)
 
 
 def panels(rows: int, columns: int, width: float, height: float, **options: Any) -> tuple[Figure, Any]:
@@ -76,12 +76,7 @@ def label_sources(axes: Axes, labels: Sequence[str]) -> None:
 
 
 def plot_intervals(
-    axes: Axes,
-    x: Sequence[float],
-    rows: Sequence[Mapping[str, Any]],
-    key: str,
-    factor: float = 100,
-    **style: Any,
+    axes: Axes, x: Sequence[float], rows: Sequence[Mapping[str, Any]], key: str, factor: float = 100, **style: Any
 ) -> None:
     """Each row's ``key``, with a bar from its ``low`` to its ``high``."""
     values, low, high = (factor * np.array([row[name] for row in rows]) for name in (key, "low", "high"))
@@ -104,12 +99,7 @@ class Exhibits:
         self.listed: list[dict[str, Any]] = []
 
     def add(
-        self,
-        name: str,
-        caption: str,
-        rows: Sequence[Mapping[str, Any]],
-        figure: Figure | None,
-        part: str = "",
+        self, name: str, caption: str, rows: Sequence[Mapping[str, Any]], figure: Figure | None, part: str = ""
     ) -> None:
         """``name`` is the report's section, and ``part`` tells apart several exhibits in one."""
         stem = f"{name}-{part}" if part else name

@@ -59,11 +59,7 @@ class Request:
 
     @classmethod
     def of(
-        cls,
-        workspace: Workspace,
-        dataset: str | Path,
-        default_erf: Sequence[int | str],
-        **options: Unpack[Options],
+        cls, workspace: Workspace, dataset: str | Path, default_erf: Sequence[int | str], **options: Unpack[Options]
     ) -> "Request":
         for name in options:
             one_of("The option", name, list(Options.__annotations__))

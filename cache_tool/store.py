@@ -32,11 +32,7 @@ def create_array(path: Path, dimensions: dict[str, int], dtype: str, shard_rows:
     plain = {"name": "bytes", "configuration": {"endian": "little"}}
     sharding = {
         "chunk_shape": [*chunk, *shape[len(chunk) :]],
-        "codecs": [
-            plain,
-            {"name": "zstd", "configuration": {"level": 1, "checksum": False}},
-            {"name": "crc32c"},
-        ],
+        "codecs": [plain, {"name": "zstd", "configuration": {"level": 1, "checksum": False}}, {"name": "crc32c"}],
         "index_codecs": [plain, {"name": "crc32c"}],
         "index_location": "end",
     }

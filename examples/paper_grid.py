@@ -10,11 +10,7 @@ import analysis
 import cache_tool
 
 # Seeds, the share of test images searched for MIRCs, and the classes whose MIRCs are clustered.
-GRID = {
-    "sketchy": (5, 1, ["horse", "eyeglasses"]),
-    "animals": (5, 1, []),
-    "imagenet": (1, 1 / 3, []),
-}
+GRID = {"sketchy": (5, 1, ["horse", "eyeglasses"]), "animals": (5, 1, []), "imagenet": (1, 1 / 3, [])}
 
 
 def main():

@@ -72,13 +72,7 @@ def summarise(step: Ablation, job: Job) -> Summary:
         for row in rows
         if row["learned_nothing"]
     ]
-    summary = {
-        "rows": rows,
-        "means": means,
-        "differences": differences,
-        "curve": _curve(step, job),
-        "notes": notes,
-    }
+    summary = {"rows": rows, "means": means, "differences": differences, "curve": _curve(step, job), "notes": notes}
     write_csv(job.folder / "results.csv", rows)
     write_csv(job.folder / "differences.csv", differences)
     write_json(job.folder / "results.json", summary, indent=1)

@@ -53,12 +53,7 @@ def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Sou
     exhibits.add("conditions", caption, means, _by_source(means, "accuracy", "Accuracy (%)"))
     caveats = " ".join(source.caveat for source in sources.values() if source.caveat)
     for name, against, label, remark in (
-        (
-            "gains",
-            "base",
-            "Change from the base (points)",
-            "A fixed permutation removes adjacency but not position.",
-        ),
+        ("gains", "base", "Change from the base (points)", "A fixed permutation removes adjacency but not position."),
         (
             "costs",
             "spatial",
@@ -68,10 +63,7 @@ def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Sou
     ):
         if rows := [row for row in summary["differences"] if row["minus"] == against]:
             exhibits.add(
-                name,
-                f"{_extreme(rows)} {_BARS} {remark}".strip(),
-                rows,
-                _by_source(rows, "difference", label),
+                name, f"{_extreme(rows)} {_BARS} {remark}".strip(), rows, _by_source(rows, "difference", label)
             )
     _wide(exhibits, summary["means"], sources)
     if summary["curve"]:

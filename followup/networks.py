@@ -18,13 +18,7 @@ class FollowUpNet(nn.Module):
     """
 
     def __init__(
-        self,
-        channels: int,
-        classes: int,
-        kind: str = "spatial",
-        *,
-        width: int | None = None,
-        strides: int = 2,
+        self, channels: int, classes: int, kind: str = "spatial", *, width: int | None = None, strides: int = 2
     ) -> None:
         super().__init__()
         self.stride, units = take_strides_early(followup_units(kind, channels, width or channels, strides))

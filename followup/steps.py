@@ -78,8 +78,7 @@ class FollowUp(Step):
         recompute = 0 if self.cached else 1.1 * schedule.epochs * dataset.train * self.trial.source.load.inference
         weights = {"linear": 0, "pointwise": 9.5}.get(str(self.network), 26) * self.shape[0] ** 2
         return Cost(
-            training_work(self.load, dataset, schedule) + recompute,
-            weights + 4 * self.shape[0] * dataset.classes,
+            training_work(self.load, dataset, schedule) + recompute, weights + 4 * self.shape[0] * dataset.classes
         )
 
     @staticmethod
@@ -190,10 +189,7 @@ class Ablation(Step):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {
-            "cells": [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells],
-            "curve": self.curve,
-        }
+        return {"cells": [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells], "curve": self.curve}
 
     @property
     def cost(self) -> Cost:

@@ -53,12 +53,7 @@ def cluster_class(step: Clusters, job: Job) -> Summary:
     table: list[dict[str, Any]] = []
     for number, (size, members) in enumerate(clusters, 1):
         for place, leaf in (mircs[member] for member in members):
-            about = {
-                "cluster": number,
-                "size": size,
-                "image": test["paths"][rows[place]],
-                "pixels": pixels[place],
-            }
+            about = {"cluster": number, "size": size, "image": test["paths"][rows[place]], "pixels": pixels[place]}
             table.append(about | figures.leaf_row(leaf) | {"truncated": found[place].truncated})
     caption = f"{len(mircs):,} MIRCs of {step.name} from {sum(map(bool, found))} test images"
     caption += f", for the {step.trial.source.label} base."

@@ -47,11 +47,13 @@ def histograms(exhibits: Exhibits, histogram: Rows, rows: Rows) -> None:
     figure.legend(loc="outside lower center", ncols=5 if max(map(len, sources)) < 12 else 2)
     caption = (
         f"A deeper level is a smaller patch. Mean level without the fall-back class: {'; '.join(sentences)}. Networks "
-        f"fall back on {', '.join(_distinct(rows, 'fallback_class'))} when they see nothing, so such images "
-        f"reach level {LEVELS} and their MIRCs mean nothing."
-        + " Bands are the SD over seeds."
-        * (len(_distinct(rows, "seed")) > 1)
+        f"fall back on {', '.join(_distinct(rows, 'fallback_class'))} when they see nothing, so those MIRCs "
+        "mean nothing." + " Bands are the SD over seeds." * (len(_distinct(rows, "seed")) > 1)
     )
+    if bottomless := dict.fromkeys(n for row in rows for n in (row["mostly_at_last_level"] or "").split(", ") if n):
+        caption += (
+            f" In some networks, most images of {', '.join(bottomless)} reach the last level, which shows little."
+        )
     exhibits.add("mirc-levels", caption, histogram, figure)
 
 

@@ -110,10 +110,7 @@ class _Pictured(Step):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {
-            "shown": [[trial.source.label, model] for trial, model in self.shown],
-            "max_boxes": self.max_boxes,
-        }
+        return {"shown": [[trial.source.label, model] for trial, model in self.shown], "max_boxes": self.max_boxes}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """The results of the MIRC analysis: histograms over the test images, galleries, and single pictures."""
 
-import json
 import shutil
 from collections import Counter
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 from analysis.crops import figures
 from analysis.crops.levels import LEVELS_FILE, Model
 from analysis.crops.search import LEVELS, Leaves
-from analysis.crops.steps import GALLERY_IMAGES, Explanation, Mircs
+from analysis.crops.steps import GALLERY_IMAGES, Depths, Explanation, Mircs
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Summary
 from cache_tool.cache.steps import Trial
@@ -37,91 +36,86 @@ def _cell(trial: Trial, model: str, about: Row, pixels: np.ndarray, leaves: Leav
     }
 
 
+def _image_rows(depths: Depths, job: Job, index: Row) -> list[Row]:
+    """Each searched image's deepest level, which is None if the image is misclassified."""
+    artifact, paths = job.parent(depths), index["splits"]["test"]["paths"]
+    return [
+        {"image": paths[found["row"]], "row": found["row"], "class": index["classes"][found["label"]]}
+        | {"level": found["level"], "fallback": found["label"] == artifact.summary["fallback"]}
+        for found in artifact.read_json(LEVELS_FILE)
+    ]
+
+
+def _model_row(right: list[Row]) -> Row:
+    def mean(rows: list[Row]) -> float | None:
+        return float(np.mean([row["level"] for row in rows])) if rows else None
+
+    counts, last = Counter(r["class"] for r in right), Counter(r["class"] for r in right if r["level"] == LEVELS)
+    bottomless = [name for name, count in last.most_common(5) if 2 * count > counts[name]]
+    means = {"mean_level": mean(right), "mean_without_fallback": mean([r for r in right if not r["fallback"]])}
+    return {"images": len(right), **means, "mostly_at_last_level": ", ".join(bottomless) or None}
+
+
+def _histogram(by_seed: list[list[Row]]) -> list[Row]:
+    """Each level's share of the correctly classified images: its mean and spread over seeds."""
+    rows = []
+    for level in range(LEVELS + 1):
+        at_level = [[row for row in right if row["level"] == level] for right in by_seed]
+        totals = [max(1, len(right)) for right in by_seed]
+        shares = np.divide([len(some) for some in at_level], totals)
+        fallback = np.divide([sum(row["fallback"] for row in some) for some in at_level], totals)
+        sd = shares.std(ddof=1) if len(shares) > 1 else None
+        rows.append({"level": level, "share": shares.mean(), "sd": sd, "fallback_share": fallback.mean()})
+    return rows
+
+
+def _gallery(step: Mircs, job: Job, classes: list[str], right: dict[tuple[str, str], list[list[Row]]]) -> list[Row]:
+    """One image for each of a few classes, chosen among those that most models get right."""
+    votes = Counter(
+        (row["class"], row["row"], row["image"]) for seeds in right.values() for row in seeds[0] if not row["fallback"]
+    )
+    best: dict[str, tuple[int, str]] = {}
+    for (name, row, image), _ in votes.most_common():
+        if len(best) < GALLERY_IMAGES:
+            best.setdefault(name, (row, image))
+    cells, rows, labels = [], [row for row, _ in best.values()], [classes.index(name) for name in best]
+    with computing(job.device) as device:
+        for trial, model in step.shown if best else ():
+            pixels = centre_crops(job.parent(trial.images).path, rows, trial.source.preprocessing)
+            found = Model(trial, model, job, device).leaves(pixels, labels, bound=step.max_boxes)
+            fallback = classes[job.parent(Depths(trial, model, step.images)).summary["fallback"]]
+            for (name, (_, image)), picture, leaves in zip(best.items(), pixels, found, strict=True):
+                about = {"image": image, "class": name, "fallback": name == fallback}
+                cells.append(_cell(trial, model, about, picture, leaves))
+    return cells
+
+
 def summarise(step: Mircs, job: Job) -> Summary:
     index = job.parent(step.trials[0].dataset).read_json(INDEX)
-    names, paths = index["classes"], index["splits"]["test"]["paths"]
-    images, rows, shares = [], [], dict[tuple[str, str], list[np.ndarray]]()
-    showable: Counter[tuple[int, int]] = Counter()
+    images, rows = [], []
+    right: dict[tuple[str, str], list[list[Row]]] = {}
     for depths in step.depths:
-        artifact = job.parent(depths)
-        fallback, found = artifact.summary["fallback"], artifact.read_json(LEVELS_FILE)
         key: Row = {"source": depths.trial.source.label, "seed": depths.trial.seed, "model": depths.model}
-        right = [row for row in found if row["level"] is not None]
-        telling = [row for row in right if row["label"] != fallback]
-        images += [
-            key
-            | {
-                "image": paths[r["row"]],
-                "class": names[r["label"]],
-                "level": r["level"],
-                "fallback": r["label"] == fallback,
-            }
-            for r in found
-        ]
-        means = [float(np.mean([row["level"] for row in some])) if some else None for some in (right, telling)]
+        searched = _image_rows(depths, job, index)
+        images += [key | row for row in searched]
+        own = [row for row in searched if row["level"] is not None]
+        right.setdefault((key["source"], depths.model), []).append(own)
         rows.append(
-            key
-            | {
-                "images": len(right),
-                "mean_level": means[0],
-                "mean_without_fallback": means[1],
-                "fallback_class": names[fallback],
-            }
+            key | {"fallback_class": index["classes"][job.parent(depths).summary["fallback"]]} | _model_row(own)
         )
-        counts = [
-            np.bincount(np.array([r["level"] for r in some], int), minlength=LEVELS + 1) for some in (right, telling)
-        ]
-        shares.setdefault((key["source"], depths.model), []).append(np.stack(counts) / max(1, len(right)))
-        if (depths.trial, depths.model) in step.shown:
-            showable.update((row["row"], row["label"]) for row in telling)
-    histogram = [
-        {
-            "source": source,
-            "model": model,
-            "level": level,
-            "share": every.mean(),
-            "sd": every.std(ddof=1) if len(every) > 1 else None,
-        }
-        | {"fallback_share": (every - telling).mean()}
-        for (source, model), by_seed in shares.items()
-        for level, (every, telling) in enumerate(np.transpose(by_seed))
-    ]
+    histogram = [{"source": s, "model": m} | row for (s, m), by_seed in right.items() for row in _histogram(by_seed)]
     write_csv(job.folder / "levels.csv", images)
     write_csv(job.folder / "models.csv", rows)
+    cells, clusterings = _gallery(step, job, index["classes"], right), [job.parent(one) for one in step.clusters]
     with exhibiting(job.folder) as exhibits:
         figures.histograms(exhibits, histogram, rows)
-        # One image for each of a few classes, chosen among those that most models get right.
-        best = {label: row for (row, label), _ in reversed(showable.most_common())}
-        chosen = sorted(best, key=lambda label: -showable[best[label], label])[:GALLERY_IMAGES]
-        cells = []
-        with computing(job.device) as device:
-            for trial, model in step.shown if chosen else ():
-                pixels = centre_crops(
-                    job.parent(trial.images).path,
-                    [best[label] for label in chosen],
-                    trial.source.preprocessing,
-                )
-                found = Model(trial, model, job, device).leaves(pixels, chosen, bound=step.max_boxes)
-                (fallback,) = (
-                    r["fallback_class"]
-                    for r in rows
-                    if (r["source"], r["seed"], r["model"]) == (trial.source.label, trial.seed, model)
-                )
-                for label, picture, leaves in zip(chosen, pixels, found, strict=True):
-                    about = {
-                        "image": paths[best[label]],
-                        "class": names[label],
-                        "fallback": names[label] == fallback,
-                    }
-                    cells.append(_cell(trial, model, about, picture, leaves))
         for model in step.models if cells else ():
             figures.gallery(exhibits, [cell for cell in cells if cell["model"] == model], "image", model)
-        for clusters in map(job.parent, step.clusters):
-            exhibits.listed += json.loads(clusters.file("exhibits.json").read_bytes())
+        for clusters in clusterings:
+            exhibits.listed += clusters.read_json("exhibits.json")
             for name in (name for name in clusters.checksums["files"] if name.startswith("clusters-")):
                 shutil.copyfile(clusters.file(name), job.folder / name)
-    notes = [job.parent(clusters).summary["caption"] for clusters in step.clusters]
-    return {"rows": rows, "histogram": histogram, "notes": notes}
+    return {"rows": rows, "histogram": histogram, "notes": [clusters.summary["caption"] for clusters in clusterings]}
 
 
 def explain(step: Explanation, job: Job) -> Summary:
@@ -133,11 +127,7 @@ def explain(step: Explanation, job: Job) -> Summary:
             pixels = centre(read_unchanged(Path(step.file), step.digest, preprocessing), preprocessing)[None]
             labels = model.predict(pixels) if step.label is None else [step.label]
             (leaves,) = model.leaves(pixels, labels, bound=step.max_boxes)
-            about = {
-                "class": names[labels[0]],
-                "fallback": model.fallback(pixels) == labels,
-                "mircs": len(leaves),
-            }
+            about = {"class": names[labels[0]], "fallback": model.fallback(pixels) == labels, "mircs": len(leaves)}
             cells.append(_cell(trial, name, about, pixels[0], leaves))
             every += [{"source": trial.source.label, "model": name} | figures.leaf_row(leaf) for leaf in leaves]
     write_csv(job.folder / "mircs.csv", every)

@@ -45,10 +45,7 @@ class Curves(Step):
                 line, column = divmod(kinds.index(kind), columns)
                 top, bottom = grid[2 * line : 2 * line + 2, column]
                 style = source_style(source) | {"markersize": 2, "linewidth": 1}
-                epochs, label = (
-                    [point["epoch"] for point in curve],
-                    None if source in named else short(source),
-                )
+                epochs, label = ([point["epoch"] for point in curve], None if source in named else short(source))
                 top.plot(epochs, [100 * point["test_accuracy"] for point in curve], label=label, **style)
                 bottom.plot(epochs, [point["loss"] for point in curve], **style)
                 top.set(visible=True, title=short(kind, 22), ylabel="" if column else "Test accuracy (%)")

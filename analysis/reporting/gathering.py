@@ -32,12 +32,7 @@ class Findings:
 
 def _current(step: Any, dataset: Dataset, recipe: Recipe) -> bool:
     if isinstance(step, Base):
-        made = (
-            step.dataset.key,
-            step.schedule,
-            step.preprocessing,
-            recipe.width if step.wide else step.width,
-        )
+        made = (step.dataset.key, step.schedule, step.preprocessing, recipe.width if step.wide else step.width)
         return made == (dataset.key, recipe.schedule, recipe.preprocessing, recipe.width)
     trial: Trial = step.trial if hasattr(step, "trial") else step.trials[0]
     return (trial.dataset.key, trial.recipe) == (dataset.key, recipe)

@@ -72,10 +72,7 @@ def _ratios(exhibits: Exhibits, rows: Rows, sources: list[str]) -> None:
     axes.set(ylabel="F1 after scrambling / before", ylim=(-0.03, None))
     figure.legend(loc="outside right center")
     exhibits.add(
-        "ratios",
-        f"One point for each class in a source's own groups. Medians: {'; '.join(sentences)}.",
-        rows,
-        figure,
+        "ratios", f"One point for each class in a source's own groups. Medians: {'; '.join(sentences)}.", rows, figure
     )
 
 

@@ -32,10 +32,7 @@ def extreme_groups(before: np.ndarray, after: np.ndarray, min_f1: float, count: 
 def paired_test(first: Sequence[float], second: Sequence[float]) -> dict[str, Any]:
     """A two-sided Wilcoxon signed-rank test. Classes that do not differ carry no rank, so they do not count."""
     differences = np.subtract(first, second)
-    result = {
-        "classes": len(differences),
-        "median_difference": float(np.median(differences)) if len(first) else None,
-    }
+    result = {"classes": len(differences), "median_difference": float(np.median(differences)) if len(first) else None}
     if np.count_nonzero(differences) < FEWEST_PAIRS:
         return result | {"p": None, "result": "not testable"}
     p = float(wilcoxon(differences).pvalue)
@@ -60,12 +57,7 @@ def summarise(step: Sensitivity, job: Job) -> Summary:
         ratio = [float(a / b) if b > step.min_f1 else None for a, b in zip(after, before, strict=True)]
         rows += [
             {"source": source, "class": names[c], "label": c, "f1_before": before[c], "f1_after": after[c]}
-            | {
-                "ratio": ratio[c],
-                "group": member.get(c),
-                "f1_base": base[c],
-                "f1_reference": f1[reference][0][c],
-            }
+            | {"ratio": ratio[c], "group": member.get(c), "f1_base": base[c], "f1_reference": f1[reference][0][c]}
             for c in sorted(range(len(names)), key=lambda c: (ratio[c] is None, ratio[c] or 0))
         ]
         if len(groups[source]["sensitive"]) < FEWEST_PAIRS:

@@ -37,11 +37,7 @@ class Sensitivity(Step):
 
     @property
     def parents(self) -> Sequence[Step]:
-        return (
-            self.trials[0].dataset,
-            self.trials[0].images,
-            *(step for steps in self.scored for step in steps),
-        )
+        return (self.trials[0].dataset, self.trials[0].images, *(step for steps in self.scored for step in steps))
 
     @property
     def spec(self) -> dict[str, Any]:

@@ -51,20 +51,13 @@ def matrices(exhibits: Exhibits, rdms: dict[tuple[str, str], np.ndarray], rows: 
             image = axes.imshow(values[::step, ::step], cmap="cividis", vmin=0, vmax=top)
             axes.set(xticks=[], yticks=[], title=short(source.rpartition("/")[2]) if layer == "gap" else "")
             table.append(
-                {
-                    "source": source,
-                    "layer": layer,
-                    "mean_distance": values.sum() / (values.size - len(values)),
-                }
+                {"source": source, "layer": layer, "mean_distance": values.sum() / (values.size - len(values))}
             )
         line[0].set_ylabel(name)
         figure.colorbar(image, ax=line, shrink=0.8)
     means = ", ".join(f"{row['mean_distance']:.2f} at {row['source']}" for row in table if row["layer"] == "gap")
     exhibits.add(
-        "rdms",
-        f"Correlation distances, with images in order of class or name. Mean at GAP: {means}.",
-        table,
-        figure,
+        "rdms", f"Correlation distances, with images in order of class or name. Mean at GAP: {means}.", table, figure
     )
 
 
@@ -107,10 +100,7 @@ def contrast_range(rows: Rows, layer: str) -> dict[str, Any]:
 def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dict[str, Any]) -> None:
     if not rows:
         exhibits.add(
-            "contrast",
-            " ".join(["Too few classes or images for this comparison.", *groups["notes"]]),
-            [],
-            None,
+            "contrast", " ".join(["Too few classes or images for this comparison.", *groups["notes"]]), [], None
         )
         return
     figure, (pair,) = panels(1, 2, 5.6, 2.6, sharey=True)
@@ -136,13 +126,7 @@ def scores(exhibits: Exhibits, rows: Rows, ceiling: Sequence[float] | None) -> N
     for source in _sources(rows):
         own = [row for row in rows if row["source"] == source]
         plot_intervals(
-            axes,
-            [layers.index(r["layer"]) for r in own],
-            own,
-            "score",
-            1,
-            label=short(source),
-            **source_style(source),
+            axes, [layers.index(r["layer"]) for r in own], own, "score", 1, label=short(source), **source_style(source)
         )
     best = max(rows, key=lambda row: row["score"])
     caption = f"The best match is {best['layer']} of {best['source']}: "

@@ -16,15 +16,7 @@ Found = tuple[np.ndarray, list[list[str]]]  # The numbers, and each list of text
 
 def read_reference(path: Path, stimuli: Sequence[str], own_folder: bool = True) -> np.ndarray:
     """(subjects, n, n), in the order of ``stimuli``."""
-    readers = {
-        ".npy": _npy,
-        ".mat": _mat,
-        ".h5": _hdf5,
-        ".hdf5": _hdf5,
-        ".csv": _csv,
-        ".tsv": _csv,
-        ".txt": _csv,
-    }
+    readers = {".npy": _npy, ".mat": _mat, ".h5": _hdf5, ".hdf5": _hdf5, ".csv": _csv, ".tsv": _csv, ".txt": _csv}
     if path.suffix.lower() not in readers:
         raise InputError(f"--reference {path} must be one of: {', '.join(readers)}.")
     try:

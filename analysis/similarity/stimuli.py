@@ -59,10 +59,7 @@ def choose(step: Stimuli, job: Job) -> Summary:
     if step.ranking:
         ranking = job.parent(step.ranking).summary
         (groups,) = ranking["groups"].values()
-        group, notes = (
-            {label: name for name, members in groups.items() for label in members},
-            ranking["notes"],
-        )
+        group, notes = ({label: name for name, members in groups.items() for label in members}, ranking["notes"])
         classes = list(group)
     else:
         classes = sorted(np.random.default_rng(0).permutation(np.unique(labels))[: step.classes].tolist())

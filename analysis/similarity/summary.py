@@ -104,11 +104,7 @@ def _against_references(step: Similarity, layers: Layers, names: list[str]) -> t
 
 def summarise(step: Similarity, job: Job) -> Summary:
     stimuli = job.parent(step.stimuli).read_json(STIMULI)
-    names, layers, reference = (
-        [row["image"] for row in stimuli],
-        _averaged(step.models, job),
-        widest(step.trials),
-    )
+    names, layers, reference = ([row["image"] for row in stimuli], _averaged(step.models, job), widest(step.trials))
     stack, labels = (
         np.stack(list(layers.values())),
         {"source": [s for s, _ in layers], "layer": [n for _, n in layers]},

@@ -75,12 +75,7 @@ class Plan:
 
     def rows(self) -> list[dict[str, object]]:
         return [
-            {
-                "kind": step.kind,
-                "title": step.title,
-                "seconds": round(seconds, 1),
-                "bytes": round(step.cost.disk),
-            }
+            {"kind": step.kind, "title": step.title, "seconds": round(seconds, 1), "bytes": round(step.cost.disk)}
             for step, seconds in zip(self.steps, self.seconds, strict=True)
         ]
 

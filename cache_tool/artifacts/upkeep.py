@@ -36,13 +36,7 @@ def list_artifacts(workspace: Workspace) -> list[Row]:
     names = {_id(folder): _name(folder) for folder in folders}
     rows = []
     for folder in [*folders, *sorted((workspace.path / ".building").glob("*-*"))]:
-        row: Row = {
-            "name": _name(folder),
-            "path": str(folder),
-            "state": "unfinished",
-            "accuracy": None,
-            "parents": [],
-        }
+        row: Row = {"name": _name(folder), "path": str(folder), "state": "unfinished", "accuracy": None, "parents": []}
         try:
             if _id(folder) in names:
                 artifact = Artifact.open(folder)

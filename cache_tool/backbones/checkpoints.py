@@ -30,15 +30,7 @@ def _read(path: Path) -> Any:
             return load_file(path)
         with torch.serialization.safe_globals(_HARMLESS):
             return torch.load(path, "cpu", weights_only=True)
-    except (
-        pickle.UnpicklingError,
-        SafetensorError,
-        RuntimeError,
-        EOFError,
-        KeyError,
-        IndexError,
-        ValueError,
-    ):
+    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, KeyError, IndexError, ValueError):
         raise InputError(
             f"--weights {path} is damaged, or holds objects that only running its code could restore. "
             "Save the weights alone, with torch.save(model.state_dict(), FILE) or as safetensors."

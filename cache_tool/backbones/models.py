@@ -66,8 +66,7 @@ def _create(step: Pretrained, download: bool) -> nn.Module:
         model = get_model(architecture, **options)
         if download:
             model.load_state_dict(
-                _downloading(step, lambda: get_model(architecture, weights=weights).state_dict()),
-                strict=False,
+                _downloading(step, lambda: get_model(architecture, weights=weights).state_dict()), strict=False
             )
         return model
     try:

@@ -140,8 +140,7 @@ def study(
     class_: ClassName = None,
     min_f1: MinF1 = MIN_F1,
     drop_caches: Annotated[
-        bool | None,
-        Option("--drop-caches/--keep-caches", help="Delete each new cache after use (default: if needed)."),
+        bool | None, Option("--drop-caches/--keep-caches", help="Delete each new cache after use (default: if needed).")
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan and stop.")] = False,
     **options: Any,
@@ -156,8 +155,7 @@ def study(
 @app.command()
 @shared(show=printing.page)
 def report(
-    workspace: Workspace,
-    output: Annotated[Path | None, Option(help="Default: report.html in the workspace.")] = None,
+    workspace: Workspace, output: Annotated[Path | None, Option(help="Default: report.html in the workspace.")] = None
 ) -> Any:
     """Write one HTML page of everything in the workspace."""
     return {"path": str(write_report(workspace, output))}

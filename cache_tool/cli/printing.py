@@ -71,8 +71,7 @@ def ablation(artifact: Artifact) -> None:
 
 def classes(artifact: Artifact) -> None:
     table(
-        [row for row in artifact.rows if row["group"]],
-        ["source", "group", "class", "f1_before", "f1_after", "ratio"],
+        [row for row in artifact.rows if row["group"]], ["source", "group", "class", "f1_before", "f1_after", "ratio"]
     )
     say("Wilcoxon signed-rank tests of F1")
     table(artifact.summary["tests"])
@@ -83,10 +82,7 @@ def similarity(artifact: Artifact) -> None:
     summary = artifact.summary
     say(f"R² on the RDMs of {summary['reference']}, over {summary['images']} images")
     table([row | {"followup": "yes" if row["followup"] else "no"} for row in artifact.rows])
-    for key, title in (
-        ("contrast", "R² on sensitive less insensitive classes"),
-        ("scores", "Match to the reference"),
-    ):
+    for key, title in (("contrast", "R² on sensitive less insensitive classes"), ("scores", "Match to the reference")):
         if summary.get(key):
             say(title)
             table(summary[key])

@@ -91,10 +91,7 @@ def table(rows: Rows, columns: Sequence[str] = ()) -> None:
     if not rows:
         return
     columns = columns or list(rows[0])
-    lines = [
-        [name.replace("_", " ") for name in columns],
-        *([text(row.get(name)) for name in columns] for row in rows),
-    ]
+    lines = [[name.replace("_", " ") for name in columns], *([text(row.get(name)) for name in columns] for row in rows)]
     widths = [max(cell_len(line[place]) for line in lines) for place in range(len(columns))]
     for line in lines:
         print(

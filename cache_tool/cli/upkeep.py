@@ -26,9 +26,7 @@ def list_(workspace: Workspace) -> Any:
 @app.command()
 @shared("device", show=printing.verified)
 def verify(
-    workspace: Workspace,
-    repair: Annotated[bool, Option(help="Rebuild what is damaged.")] = True,
-    **options: Any,
+    workspace: Workspace, repair: Annotated[bool, Option(help="Rebuild what is damaged.")] = True, **options: Any
 ) -> Any:
     """Check every checksum, name any damage, and rebuild only that."""
     rows = cache_tool.verify(workspace, repair=repair, **options)
@@ -52,10 +50,7 @@ def remove(
         if row["dependants"]:
             tell(
                 "\n  ".join(
-                    [
-                        "These were made from it. They stay, and using some of them rebuilds it:",
-                        *row["dependants"],
-                    ]
+                    ["These were made from it. They stay, and using some of them rebuilds it:", *row["dependants"]]
                 )
             )
         try:

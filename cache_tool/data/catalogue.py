@@ -16,10 +16,7 @@ _FASHION = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 FETCHABLE = {
     "animals": [Archive("https://cvml.ista.ac.at/AwA2/AwA2-data.zip", size=13_923_888_724)],
     "imagenette": [
-        Archive(
-            "https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz",
-            "3df6f0d01a2c9592104656642f5e78a3",
-        )
+        Archive("https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-320.tgz", "3df6f0d01a2c9592104656642f5e78a3")
     ],
     "cifar10": [Archive("https://www.cs.toronto.edu/~kriz/cifar-10-python.tar.gz", "c58f30108f718f92721af3b95e74349a")],
     "cifar100": [
@@ -33,8 +30,7 @@ FETCHABLE = {
     ],
     "dtd": [
         Archive(
-            "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz",
-            "fff73e5086ae6bdbea199a49dfb8a4c1",
+            "https://www.robots.ox.ac.uk/~vgg/data/dtd/download/dtd-r1.0.1.tar.gz", "fff73e5086ae6bdbea199a49dfb8a4c1"
         )
     ],
 }

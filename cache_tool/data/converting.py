@@ -12,18 +12,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-_FASHION = (
-    "T-shirt",
-    "Trouser",
-    "Pullover",
-    "Dress",
-    "Coat",
-    "Sandal",
-    "Shirt",
-    "Sneaker",
-    "Bag",
-    "Ankle boot",
-)
+_FASHION = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 
 
 def _save(folder: Path, images: np.ndarray, labels: Iterable[int], classes: Sequence[str], prefix: str = "") -> None:

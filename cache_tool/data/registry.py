@@ -128,13 +128,7 @@ def _look_up(workspace: Workspace, name: str) -> tuple[str, DatasetEntry]:
 
 
 def _rescan(
-    name: str,
-    entry: DatasetEntry,
-    listing: Listing,
-    stamps: list[str | None],
-    earlier: Scan | None,
-    *,
-    adding: bool,
+    name: str, entry: DatasetEntry, listing: Listing, stamps: list[str | None], earlier: Scan | None, *, adding: bool
 ) -> Scan:
     again = f"cachetool data add {name} {shlex.quote(str(entry.path))}"
     files = scanning.inspect_files(listing, stamps, earlier)
