@@ -22,6 +22,7 @@ from cache_tool.networks.feeds import ImageFeed, to_images
 from cache_tool.networks.freezing import freeze
 from cache_tool.networks.learner import Learner
 from cache_tool.networks.training import train_epoch
+from cache_tool.recipe import PRESETS
 from cache_tool.request import Request
 from followup.feeds import CacheFeed, home_for, resident_bytes
 from followup.steps import condition_step
@@ -44,7 +45,7 @@ def _epochs(learners, feed, trial, load, reset=None):
     epochs = iter(range(10**6))
 
     def run():
-        train_epoch(learners, feed, trial.recipe.schedule, 0, next(epochs), DEVICE)
+        train_epoch(learners, feed, PRESETS["paper"].schedule, 0, next(epochs), DEVICE)
 
     return Work(run, trial.dataset.train, reset, {"macs": load})
 
@@ -88,12 +89,13 @@ def disk(workspace):
 
 def extract(workspace, **source):
     """The whole call: loading, the precision check, writing, checksums and publication."""
-    extra, workspace = {}, cache_tool.Workspace(workspace)
+    extra, workspace = {"rates": []}, cache_tool.Workspace(workspace)
     cache = Request.of(workspace, "d", [], **source).trial.cache
 
     def run():
         artifact = cache_tool.extract(workspace, "d", **source)
         extra.update(artifact.summary, bytes=artifact.manifest["bytes"])
+        extra["rates"].append(artifact.summary["images_per_second"])
 
     def reset():
         if folder := workspace.locate(cache.id):
@@ -156,7 +158,8 @@ def mirc_levels(base, crops):
     machine.keep_freed_memory()
     with np.load(crops) as arrays:
         images, labels = to_images(arrays["pixels"], DEVICE), arrays["labels"].tolist()
-    model, extra = freeze(cache_tool.load_base(base), images[:1]), {}
+    model, extra = cache_tool.load_base(base), {}
+    model = torch.nn.Sequential(freeze(model.trunk, images[:1]), model.head.to(DEVICE))
 
     def run():
         found = dict(

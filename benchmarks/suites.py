@@ -13,6 +13,8 @@ from benchmarks.harness import AVX2, COMMAND, Timing, command, measure, watch
 from benchmarks.inputs import clear
 
 THREE = ["spatial", "pointwise", "scrambled"]
+# Enough steps to leave the initial weights, which amplify rounding errors far more than trained ones do.
+BRIEFLY = ("--epochs", 2, "--batch", 8, "--learning-rate", 0.05, "--views", 4)
 RESNET = {"backbone": "timm:resnet50.a1_in1k", "layer": "layer3"}
 
 
@@ -28,12 +30,19 @@ def _share(timing, avx2=False):
 def _paper(inputs, erf, kind="sketches"):
     """320 images at paper size, and a briefly trained base with its cache."""
     images = inputs.images(kind, 320)
-    return images, inputs.workspace(kind, images, "--epochs", 1, "--views", 4, then=[("extract", "--erf", erf)])
+    return images, inputs.workspace(kind, images, *BRIEFLY, then=[("extract", "--erf", erf)])
 
 
 def _fidelity(timing):
     ratio = timing.extra["float32_bytes"] / timing.extra["bytes"]
     return f"{timing.extra['precision']['error']:.2%} error, {ratio:.1f}x smaller than float32"
+
+
+def _extraction(**options):
+    """The loop's rate, writing included. The call's fixed cost would weigh too much on so few images."""
+    whole = measure("ours.extract", **options)
+    loop = Timing(whole.amount / statistics.median(whole.extra["rates"]), whole.peak, whole.amount)
+    return loop, f"{_fidelity(whole)}; {whole.seconds - loop.seconds:.1f} s more for the whole call"
 
 
 def _peer(inputs, task, images, count, amount):
@@ -43,7 +52,7 @@ def _peer(inputs, task, images, count, amount):
     return {"thingsvision": Timing(float(timing.extra["stdout"].splitlines()[-1]), timing.peak, amount)}
 
 
-def _baselines(task, erf, images, repeats, environment=None, stock=32, **more):
+def _baselines(task, erf, images, repeats, environment=None, stock=16, **more):
     options = {"task": task, "erf": erf, "images": images, "environment": environment} | more
     tuned = measure("baselines.tuned", repeats=repeats, count=32 if task in ("train", "extract") else 64, **options)
     return {"tuned": tuned, "stock": measure("baselines.stock", repeats=1, warm=False, count=stock, **options)}
@@ -53,14 +62,18 @@ def _main_job(inputs, erf, repeats, environment=None):
     images, workspace = _paper(inputs, erf)
     name, common = f"ERF{erf}" + ", AVX2" * bool(environment), {"repeats": repeats, "environment": environment}
     few = inputs.workspace("few", inputs.images("sketches", 80), "--epochs", 1, then=[("train", "--erf", 11)])
-    ours = measure("ours.base_epoch", workspace=few, erf=erf, **common)
-    yield f"Base training, {name}", ours, _baselines("train", erf, images, **common), _share(ours, bool(environment))
-    ours = measure("ours.extract", workspace=workspace, erf=erf, warm=repeats > 1, **common)
-    note = _fidelity(ours)
+    ours = measure("ours.base_epoch", workspace=few, erf=erf, warm=3, **common)  # Until the heap stops growing.
+    against = _baselines("train", erf, images, **common)
+    if repeats > 1:
+        against["tuned at the same batch"] = measure(
+            "baselines.tuned", task="train", erf=erf, images=images, batch=64, warm=2
+        )
+    yield f"Base training, {name}", ours, against, _share(ours, bool(environment))
+    ours, note = _extraction(workspace=workspace, erf=erf, warm=False, **common)
     yield f"Extraction, {name}", ours, _baselines("extract", erf, images, **common), note
     ours, against = (
         measure("ours.followup_epoch", workspace=workspace, erf=erf, conditions=["spatial"], **common),
-        _baselines("spatial", erf, images, **common, stock=64),
+        _baselines("spatial", erf, images, **common, stock=32),
     )
     yield f"Follow-up epoch, {name}", ours, against, _share(ours, bool(environment))
     if erf == 11 and not environment:
@@ -101,8 +114,7 @@ def conditions(inputs):
         timing = measure("ours.followup_epoch", repeats=3, workspace=workspace, erf=11, conditions=ours)
         against = {"tuned": measure("baselines.tuned", repeats=3, task=theirs, erf=11, images=images)}
         yield f"{name} epoch, ERF11", timing, against, _share(timing)
-    ours = measure("ours.extract", repeats=1, workspace=_paper(inputs, 11, "photos")[1], erf=11)
-    note = _fidelity(ours)
+    ours, note = _extraction(repeats=1, warm=False, workspace=_paper(inputs, 11, "photos")[1], erf=11)
     yield (
         "Extraction, ERF11, photos",
         ours,
@@ -200,11 +212,12 @@ def rsa(inputs):
             command(workspace, "rsa", "--dataset", "d", "--no-followups", "--workers", workers, cores=workers)
         )
     yield "`rsa`, five bases, two one-thread workers", timings[0], {"one worker": timings[1]}, ""
-    plain = measure("baselines.hooks_and_corrcoef", repeats=1, warm=False, images=images, count=400, erfs=erfs)
-    yield "The same", timings[0], {"plain script": plain}, f"the script peaks at {plain.peak / 1e9:.1f} GB"
-    if peer := _peer(inputs, "rsa", images, 400, 1):
-        clear(workspace, "rdms", "rsa")
-        yield "`rsa`, ERF11 alone", command(workspace, "rsa", "--dataset", "d", "--no-followups", "--erf", 11), peer, ""
+    clear(workspace, "rdms", "rsa")
+    ours = command(workspace, "rsa", "--dataset", "d", "--no-followups", "--erf", 11)
+    plain = measure("baselines.hooks_and_corrcoef", repeats=1, warm=False, images=images, count=400, erfs=[11])
+    against = {"plain script": plain} | _peer(inputs, "rsa", images, 400, 1)
+    peaks = ", ".join(f"{name} {timing.peak / 1e9:.1f} GB" for name, timing in against.items())
+    yield "`rsa`, ERF11 alone", ours, against, f"peak memory: {peaks}"
 
 
 def _small(inputs):

@@ -3,14 +3,18 @@
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from cache_tool import machine
 from cache_tool.errors import InputError, one_of
 
 METRICS = ("correlation", "cosine", "euclidean")
-BLOCK = 8192  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
+BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
 READ_BYTES = 256_000_000  # Read at a time from an array that is not in memory.
 MAX_ROWS = 30_000
 
@@ -39,16 +43,15 @@ def rdm(
     count = x.shape[0]
     gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
     means, sizes = [], []
-    with np.errstate(all="ignore"):
-        for block in _blocks(x, xp, device):
-            if metric == "euclidean":  # Near pairs cancel here, so it needs float64.
-                block = xp.asarray(block, dtype=xp.float64)
-                means.append(block.mean(1))
-                block = block - block[:1]
-                gram += block @ block.T
-            else:
-                means.append(_add_centred(gram, block, xp))
-            sizes.append(block.shape[1])
+    # With few rows, centring costs as much as multiplying, and BLAS cannot share it out. Whole blocks can be.
+    threads = machine.cores() if xp is np and count <= 1500 and math.prod(x.shape[1:]) > 4 * BLOCK else 0
+    product_of = partial(_shifted_product if metric == "euclidean" else _centred_product, xp=xp)
+    one_thread: Any = partial(threadpool_limits, 1, "blas") if threads else nullcontext
+    with one_thread(), np.errstate(all="ignore"):
+        for product, mean, size in machine.ahead(product_of, _blocks(x, xp, device), threads):
+            gram += product
+            means.append(mean)
+            sizes.append(size)
     gram, centres = (np.asarray(a if xp is np else a.cpu()) for a in (gram, xp.stack(means, 1)))
 
     def refuse(bad: np.ndarray, why: str) -> None:
@@ -68,7 +71,8 @@ def rdm(
             centres = centres - centres[:, :1]
             centres -= np.average(centres, 1, sizes)[:, None]
         centres *= np.sqrt(sizes)
-        gram += centres @ centres.T
+        with one_thread():  # Once woken, BLAS threads spin for a while, and would slow the next call.
+            gram += centres @ centres.T
         refuse(gram.diagonal() <= 0, "is constant" if metric == "correlation" else "is all zeros")
         norms = np.sqrt(gram.diagonal())
         gram /= np.outer(norms, norms)
@@ -77,8 +81,17 @@ def rdm(
     return distances
 
 
-def _add_centred(gram: Any, block: Any, xp: Any) -> Any:
-    """Add the Gram matrix of a block whose rows are centred, and return the rows' means."""
+@np.errstate(all="ignore")
+def _shifted_product(block: Any, xp: Any) -> tuple[Any, Any, int]:
+    """For Euclidean distances, which no common shift changes. Near pairs cancel, so this needs float64."""
+    block = xp.asarray(block, dtype=xp.float64)
+    shifted = block - block[:1]
+    return shifted @ shifted.T, block.mean(1), block.shape[1]
+
+
+@np.errstate(all="ignore")
+def _centred_product(block: Any, xp: Any) -> tuple[Any, Any, int]:
+    """The Gram matrix of a block whose rows are centred, the rows' means, and their length."""
     exact = block.dtype.itemsize > 2 and block.dtype != xp.float32
     source = xp.asarray(block, dtype=xp.float64 if exact else xp.float32)
     # A value of the row itself is removed first. That is exact under any offset, and leaves a constant row 0.
@@ -92,8 +105,7 @@ def _add_centred(gram: Any, block: Any, xp: Any) -> Any:
         doubtful = ~((squares > 1e-25) & (squares < 1e30))  # float32 has under- or overflowed, or the row is flat.
         if not doubtful.any() or (source[doubtful] == first[doubtful]).all():
             break
-    gram += product
-    return xp.asarray(first[:, 0], dtype=xp.float64) + mean
+    return product, xp.asarray(first[:, 0], dtype=xp.float64) + mean, block.shape[1]
 
 
 def _is_tensor(x: Any) -> bool:
@@ -101,7 +113,7 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _blocks(x: Any, xp: Any, device: str) -> Iterator[Any]:
-    width = BLOCK if xp is np else 8 * BLOCK
+    width = BLOCK if xp is np else 16 * BLOCK
     for piece in _pieces(x):
         for start in range(0, piece.shape[1], width):
             block = piece[:, start : start + width]

@@ -33,9 +33,16 @@ def quantise(maps: Tensor, bits: int) -> Coded:
     span = vectors.amax(1) - low
     if bits == 32:
         return Coded(vectors, span * 0 + 1, torch.zeros_like(low))
-    levels = 2**bits - 1
-    scale = span / levels
-    vectors.sub_(low[:, None]).mul_(torch.where(span > 1e-30, levels / span, 0)[:, None]).round_()
+    # Where one vector fills much of a map, as blank paper does, its rounding error would count at every such
+    # position. One level is given up, to shift the others until that vector lies on one.
+    sums = vectors.sum(2)
+    middle, place = sums.median(1)
+    common = (sums == middle[:, None]).float().mean(1, keepdim=True) > 0.25
+    scale = span / (2**bits - 1 - common.float())
+    inverse = torch.where(span > 1e-30, 1 / scale, 0)
+    anchor = torch.where(common, vectors.take_along_dim(place[:, None, None], 1)[:, 0], low)
+    low = anchor - ((anchor - low) * inverse).ceil() * scale
+    vectors.sub_(low[:, None]).mul_(inverse[:, None]).round_().clamp_(0, 2**bits - 1)
     if bits == 16:
         return Coded(vectors.sub_(32768).to(torch.int16), scale, low + 32768 * scale)
     return Coded(vectors.to(torch.uint8), scale, low)

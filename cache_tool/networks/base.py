@@ -13,8 +13,8 @@ from cache_tool.networks.layers import Head, NormalisedConv, Unit
 
 
 class Stem(NormalisedConv):
-    def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images.mul(4).sub_(2)).relu_()
+    def forward(self, maps: Tensor, added: Tensor | None = None) -> Tensor:
+        return super().forward(maps.mul(4).sub_(2))
 
 
 class BaseNet(nn.Module):

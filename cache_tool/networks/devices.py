@@ -59,7 +59,7 @@ def mixed_precision(device: torch.device) -> AbstractContextManager[Any]:
 
 def inference_batch(device: torch.device, size: int) -> int:
     """Images a forward pass. On a CPU, few enough that activations stay in its cache."""
-    return max(1, (6 if device.type == "cpu" else 128) * 224**2 // size**2)
+    return max(1, (4 if device.type == "cpu" else 128) * 224**2 // size**2)
 
 
 def staged(array: np.ndarray, device: torch.device) -> Tensor:

@@ -11,6 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from cache_tool.networks.layers import NormalisedConv
+from cache_tool.networks.repeats import skipping_repeats
+
 
 def probe(shape: tuple[int, ...]) -> Tensor:
     """A fixed input in [0, 1]."""
@@ -91,10 +94,19 @@ def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torc
     return network
 
 
-def _packed_forward(conv: nn.Conv2d, shape: list[int]) -> Callable[[Tensor], Tensor]:
+def _packed_forward(conv: nn.Conv2d, shape: list[int], relu: bool) -> Callable[..., Tensor]:
     geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
     weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, shape)
-    return lambda maps: torch.ops.mkldnn._convolution_pointwise(maps, weight, conv.bias, *geometry, "none", [], "")
+    convolve, dtype, activation = torch.ops.mkldnn._convolution_pointwise, conv.weight.dtype, "relu" if relu else "none"
+
+    def forward(maps: Tensor, added: Tensor | None = None) -> Tensor:
+        if added is None:
+            return convolve(maps.to(dtype), weight, conv.bias, *geometry, activation, [], "")
+        return convolve.binary(
+            maps.to(dtype), added.to(dtype), weight, conv.bias, *geometry, "add", 1.0, activation, [], ""
+        )
+
+    return forward
 
 
 def packed(network: nn.Module, example: Tensor) -> nn.Module:
@@ -106,10 +118,13 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
     if example.device.type != "cpu" or not hasattr(torch.ops.mkldnn, "_reorder_convolution_weight"):
         return network
     candidate = copy.deepcopy(network)
-    for _, layer, given, _ in _calls(candidate, example):
+    for name, layer, given, _ in _calls(candidate, example):
         if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
-            layer.forward = _packed_forward(layer, [8, *given.shape[1:]])  # type: ignore[method-assign, assignment]
-    return _if_same(candidate, network, example)
+            owner: Any = candidate.get_submodule(name.rpartition(".")[0])
+            whole = type(owner) is NormalisedConv and isinstance(owner.norm, nn.Identity)
+            replaced: Any = owner if whole else layer  # In our own layers, the addition and ReLU are fused too.
+            replaced.forward = _packed_forward(layer, [8, *given.shape[1:]], whole and owner.relu)
+    return _if_same(skipping_repeats(candidate), network, example)
 
 
 def freeze(network: nn.Module, example: Tensor) -> nn.Module:

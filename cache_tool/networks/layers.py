@@ -19,16 +19,21 @@ def pool(maps: Tensor) -> Tensor:
 
 
 class NormalisedConv(nn.Module):
-    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1) -> None:
+    """Convolution, BatchNorm, an optional addition, and ReLU."""
+
+    def __init__(self, inputs: int, outputs: int, kernel: int = 1, stride: int = 1, *, relu: bool = True) -> None:
         super().__init__()
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
+        self.relu = relu
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, added: Tensor | None = None) -> Tensor:
         maps = self.conv(maps)
         # With fewer channels than a bfloat16 vector holds, the CPU's BatchNorm falls back to scalar code.
         narrow = self.training and maps.dtype == torch.bfloat16 and maps.shape[1] < 16
-        return self.norm(maps.float() if narrow else maps)
+        maps = self.norm(maps.float() if narrow else maps)
+        maps = maps if added is None else maps.add_(added)
+        return maps.relu_() if self.relu else maps
 
 
 class Unit(nn.Module):
@@ -38,12 +43,12 @@ class Unit(nn.Module):
         self.reduce = NormalisedConv(shape.inputs, shape.middle)
         self.mix = NormalisedConv(shape.middle, shape.middle, shape.kernel, shape.thinning)
         self.expand = NormalisedConv(shape.middle, shape.outputs)
-        self.shortcut = NormalisedConv(shape.inputs, shape.outputs) if shape.projects else nn.Identity()
+        self.shortcut = NormalisedConv(shape.inputs, shape.outputs, relu=False) if shape.projects else nn.Identity()
 
     def forward(self, maps: Tensor) -> Tensor:
         maps = thin(maps, self.shape.stride)
         shortcut = self.shortcut(thin(maps, self.shape.thinning))
-        return self.expand(self.mix(self.reduce(maps).relu_()).relu_()).add_(shortcut).relu_()
+        return self.expand(self.mix(self.reduce(maps)), shortcut)
 
 
 class Head(nn.Linear):

@@ -24,7 +24,7 @@ def oracle(x, metric="correlation"):
 
 
 @given(
-    st.integers(0, 99), st.sampled_from(METRICS), st.sampled_from([2, 37, 8192, 20_001]),
+    st.integers(0, 99), st.sampled_from(METRICS), st.sampled_from([2, 37, 4096, 20_001]),
     st.sampled_from([0, 1e3, 1e6]), st.sampled_from([np.float32, np.float64]), st.booleans(),
 )  # fmt: skip
 def test_rdms_agree_with_scipy_under_any_offset(seed, metric, features, offset, dtype, by_feature):

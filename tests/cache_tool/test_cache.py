@@ -77,6 +77,14 @@ def test_a_code_is_within_half_a_step_and_a_constant_channel_is_exact(seed, bits
     assert (errors <= (0 if bits == 32 else 0.52 * span / (2**bits - 1))).all()
 
 
+def test_the_vector_that_fills_most_of_a_map_comes_back_to_rounding():
+    maps = torch.rand(2, 6, 1, 1, generator=torch.Generator().manual_seed(0)).repeat(1, 1, 5, 5)
+    maps[:, :, 1] = 50 * torch.randn(2, 6, 5, generator=torch.Generator().manual_seed(1))
+    coded = quantise(maps, 8)
+    errors = (coded.values() - as_vectors(maps)).abs()
+    assert errors[:, 10:].max() < 1e-4 and (errors <= 0.501 * coded.scale[:, None]).all()
+
+
 DAMAGE = {
     "flipped bit": flip_bit,
     "truncated": lambda file: file.write_bytes(file.read_bytes()[:-40]),

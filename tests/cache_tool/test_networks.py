@@ -62,6 +62,18 @@ def test_early_strides_give_the_textbook_outputs(erf, dense):
     torch.testing.assert_close(freeze(ours, images)(images), textbook(images))
 
 
+@pytest.mark.parametrize("erf", [11, 23])
+def test_blank_positions_are_computed_once_with_the_same_result(erf):
+    torch.manual_seed(0)
+    ours, textbook = with_same_weights(BaseNet(erf, 5, 0.125), textbook_base(erf, 5, 0.125))
+    images = torch.ones(3, 3, 160, 152)
+    images[:, :, 40:44, 20:90] = torch.rand(3, 3, 4, 70)
+    frozen, computed = freeze(ours.trunk, images[:1]), []
+    frozen[-1].layers.register_forward_pre_hook(lambda layers, given: computed.append(given[0][:, 0].numel()))
+    torch.testing.assert_close(frozen(images), textbook[:-3](images))
+    assert computed[0] < 3 * 20 * 19 / 3
+
+
 @pytest.mark.parametrize("kind", ["spatial", "pointwise"])
 def test_followups_give_the_textbook_outputs(kind):
     torch.manual_seed(0)
