@@ -79,7 +79,7 @@ def stock(task, erf, images, count=64, classes=8):
     return Work(run, count)
 
 
-def tuned(task, erf, images, count=64, classes=8, batch=None):
+def tuned(task, erf, images, count=64, classes=8):
     """Extraction is in float32, as plain bfloat16 misses the 1% bound, and is not charged for writing."""
     pixels, labels = next(iter(_loader(images, count, batch=count)))
     machine.keep_freed_memory()
@@ -104,8 +104,8 @@ def tuned(task, erf, images, count=64, classes=8, batch=None):
 
     micro = count if task == "train" else fastest(lambda n: forward(pixels[:n]), (32, 64, 256) if GPU else (1, 2, 4, 8))
     inputs = torch.cat([forward(some) for some in pixels.split(micro)]) if steps else None
-    sizes = (64, 256) if GPU else (4, 8, 16) if task == "train" else (16, 64)
-    batches = [batch or fastest(lambda n, step=step: train(step, inputs[:n], labels[:n]), sizes) for step in steps]
+    sizes = (64, 256) if GPU else (4, 8, 32) if task == "train" else (16, 64)
+    batches = [fastest(lambda n, step=step: train(step, inputs[:n], labels[:n]), sizes) for step in steps]
 
     def run():
         for step, batch in zip(steps, batches, strict=True):

@@ -66,7 +66,7 @@ def command(workspace, *words, environment=None, cores=None):
     return timing
 
 
-def measure(name, *, repeats=5, warm=True, environment=None, **arguments):
+def measure(name, /, *, repeats=5, warm=True, environment=None, **arguments):
     """The median time of the contender ``module.function``, which takes ``arguments`` and returns a Work."""
     call = json.dumps([name, repeats, warm, arguments], default=str)
     timing = watch([sys.executable, "-m", "benchmarks.harness", call], environment)

@@ -64,10 +64,6 @@ def _main_job(inputs, erf, repeats, environment=None):
     few = inputs.workspace("few", inputs.images("sketches", 80), "--epochs", 1, then=[("train", "--erf", 11)])
     ours = measure("ours.base_epoch", workspace=few, erf=erf, warm=3, **common)  # Until the heap stops growing.
     against = _baselines("train", erf, images, **common)
-    if repeats > 1:
-        against["tuned at the same batch"] = measure(
-            "baselines.tuned", task="train", erf=erf, images=images, batch=64, warm=2
-        )
     yield f"Base training, {name}", ours, against, _share(ours, bool(environment))
     ours, note = _extraction(workspace=workspace, erf=erf, warm=False, **common)
     yield f"Extraction, {name}", ours, _baselines("extract", erf, images, **common), note
@@ -226,7 +222,7 @@ def _small(inputs):
 
 
 def mirc(inputs):
-    """Deepest levels of sketches. The fall-back class is left out: the recursion would take a million steps."""
+    """Deepest levels of sketches. Images that reach level 10 are left out: the recursion would take hours."""
     import cache_tool
     from cache_tool.data.centres import centre_crops
     from cache_tool.networks.feeds import read_labels
@@ -239,7 +235,7 @@ def mirc(inputs):
     workspace, result = cache_tool.Workspace(path), Path(timings[1].extra["path"])
     base, (images,) = cache_tool.train(workspace, "d").path, workspace.folders("images")
     (depths,) = (cache_tool.Artifact.open(folder) for folder in workspace.folders("depths"))
-    rows = [row["row"] for row in depths.read_json("levels.json") if row["label"] != depths.summary["fallback"]][:100]
+    rows = [row["row"] for row in depths.read_json("levels.json") if row["level"] != 10]
     crops = result.parent.parent / "crops.npz"
     np.savez(
         crops,

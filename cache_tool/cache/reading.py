@@ -64,7 +64,9 @@ class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
 
     def __getitems__(self, indices: Sequence[int]) -> list[tuple[Tensor, int]]:
         rows = np.array([range(len(self))[index] for index in indices], np.int64)
-        maps = self.read(rows, self._view).values().unflatten(1, self.map_shape[1:]).permute(0, 3, 1, 2)
+        coded = self.read(rows, self._view)
+        coded = coded._replace(codes=coded.codes.mT.contiguous().mT)  # Channels first, while the values are bytes.
+        maps = coded.values().unflatten(1, self.map_shape[1:]).permute(0, 3, 1, 2)
         return list(zip(maps, self.labels[rows].tolist(), strict=True))
 
     def __getitem__(self, index: int) -> tuple[Tensor, int]:

@@ -106,7 +106,8 @@ def test_the_command_finds_the_plain_recursions_levels_on_trained_networks(train
         assert row["level"] == str(max((level for level, _ in expected), default=""))
         assert {(leaf.level, leaf.box) for leaf in find_mircs(models[row["model"]], image, label)} == expected
     for row in result.rows:
-        blank = models[row["model"]](torch.full((1, 3, 32, 32), 0.5)).argmax()
+        colours = centre_crops(images, sorted({row["image"] for row in rows})).flatten(2).median(2).values
+        blank = models[row["model"]](colours[..., None, None].expand(-1, -1, 32, 32)).argmax(1).mode().values
         assert row["fallback_class"] == ["across", "down", "plain"][blank]
     assert sum(row["share"] for row in result.summary["histogram"]) == pytest.approx(2)
     assert len(list(result.path.glob("clusters-*.svg"))) == 1
