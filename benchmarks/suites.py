@@ -5,12 +5,15 @@ import shutil
 import statistics
 import sys
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
+import cache_tool
 from benchmarks.harness import AVX2, COMMAND, Timing, command, measure, watch
 from benchmarks.inputs import clear
+from cache_tool.data.centres import centre_crops
+from cache_tool.recipe import PRESETS
+from cache_tool.store import ArrayReader
 
 THREE = ["spatial", "pointwise", "scrambled"]
 # Enough steps to leave the initial weights, which amplify rounding errors far more than trained ones do.
@@ -222,36 +225,26 @@ def _small(inputs):
 
 
 def mirc(inputs):
-    """Deepest levels of sketches. Images that reach level 10 are left out: the recursion would take hours."""
-    import cache_tool
-    from cache_tool.data.centres import centre_crops
-    from cache_tool.networks.feeds import read_labels
-    from cache_tool.recipe import PRESETS
-
+    """Deepest levels of sketches for ERF11 at small size. The fall-back class would take the recursion hours."""
     path, timings = _small(inputs), []
     for limit in (30, 300):
         clear(path, "depths", "mircs")
         timings.append(command(path, "mirc", "--dataset", "d", "--erf", 11, "--models", "base", "--limit", limit))
-    workspace, result = cache_tool.Workspace(path), Path(timings[1].extra["path"])
+    workspace = cache_tool.Workspace(path)
     base, (images,) = cache_tool.train(workspace, "d").path, workspace.folders("images")
     (depths,) = (cache_tool.Artifact.open(folder) for folder in workspace.folders("depths"))
-    rows = [row["row"] for row in depths.read_json("levels.json") if row["level"] != 10]
-    crops = result.parent.parent / "crops.npz"
-    np.savez(
-        crops,
-        pixels=centre_crops(images, rows, PRESETS["small"].preprocessing),
-        labels=read_labels(images)["test"][rows],
-    )
-    ours = measure("ours.mirc_levels", repeats=3, base=base, crops=crops)
-    theirs = measure("baselines.mirc_recursion", repeats=1, warm=False, base=base, crops=crops, erf=11, width=0.25)
-    same = sum(a == b for a, b in zip(ours.extra["levels"], theirs.extra["levels"], strict=True))
-    yield "MIRC histogram, ERF11, `small`", ours, {"recursion": theirs}, f"{same} of {len(rows)} levels equal"
-    yield (
-        "`find_mircs`, every leaf",
-        measure("ours.find_mircs", repeats=1, base=base, crops=crops),
-        {"recursion": theirs},
-        "",
-    )
+    searched, crops = depths.read_json("levels.json"), path / "crops.npz"
+    usual = [row["row"] for row in searched if row["label"] != depths.summary["fallback"]][:100]
+    shallow = [row["row"] for row in searched if row["level"] != 10]
+    for name, rows in (("without the fall-back class", usual), ("without any image that reaches level 10", shallow)):
+        pixels = centre_crops(images, rows, PRESETS["small"].preprocessing)
+        np.savez(crops, pixels=pixels, labels=ArrayReader(images, "test/labels")[...][rows])
+        ours = measure("ours.mirc_levels", repeats=3, base=base, crops=crops)
+        theirs = measure("baselines.mirc_recursion", repeats=1, warm=False, base=base, crops=crops, erf=11, width=0.25)
+        same = sum(a == b for a, b in zip(ours.extra["levels"], theirs.extra["levels"], strict=True))
+        yield f"MIRC histogram, {name}", ours, {"recursion": theirs}, f"{same} of {len(rows)} levels equal"
+    ours = measure("ours.find_mircs", repeats=1, base=base, crops=crops)
+    yield "`find_mircs`, the same images one at a time", ours, {"recursion": theirs}, ""
     yield "`mirc`, 300 images", timings[1], {}, f"{timings[1].peak / timings[0].peak:.2f}x the memory of 30"
 
 
