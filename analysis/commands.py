@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from analysis.crops.steps import MAX_BOXES, MODELS, Clusters, Explanation, Mircs
+from analysis.crops.steps import MAX_BOXES, MODELS, Explanation, Mircs, cluster_steps
 from analysis.sensitivity.steps import GROUP_SIZE, MIN_F1, Sensitivity
 from analysis.similarity.steps import CLASSES, PER_CLASS, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
@@ -17,7 +17,7 @@ from cache_tool.data.steps import INDEX
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.files import checksum
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import Options, Request, by_source, listed
+from cache_tool.request import Options, Request, listed
 
 
 def classes(
@@ -138,6 +138,5 @@ def mirc(
         return request.build([step])[0]
     total = request.trials[0].dataset.test
     count = min(limit or total, max(1, round((fraction or 1) * total)))
-    firsts = [trials[0] for trials in by_source(request.trials).values()]
-    clusters = () if label is None else tuple(Clusters(trial, label, str(class_), max_boxes) for trial in firsts)
+    clusters = () if label is None else cluster_steps(request.trials, label, str(class_), max_boxes)
     return request.build([Mircs(request.trials, chosen, max_boxes, count, clusters)])[0]

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from analysis.commands import class_label, class_names
-from analysis.crops.steps import MAX_BOXES, MODELS, Clusters, Mircs
+from analysis.crops.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
 from analysis.reporting.page import report
 from analysis.sensitivity.steps import MIN_F1, Sensitivity
 from analysis.similarity.steps import Similarity, Stimuli
@@ -13,7 +13,7 @@ from cache_tool.artifacts.planning import Plan, missing
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import in_range
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import Options, Request, by_source, widest, without_controls
+from cache_tool.request import Options, Request, without_controls
 from followup.steps import Ablation
 
 MIRC_IMAGES = 300
@@ -41,12 +41,12 @@ def study(
     trials = without_controls(request.trials)
     data = trials[0].dataset
     name = class_names(request)[0] if class_ is None else class_
-    clusters = Clusters(by_source(trials)[widest(trials)][0], class_label(request, name), name, MAX_BOXES)
+    clusters = cluster_steps(trials, class_label(request, name), name, MAX_BOXES)
     targets = [
         Ablation(request.trials),
         Sensitivity(trials, float(min_f1)),
         Similarity(trials, Stimuli(data), min_f1=float(min_f1)),
-        Mircs(trials, MODELS, MAX_BOXES, min(mirc_limit, data.test), (clusters,)),
+        Mircs(trials, MODELS, MAX_BOXES, min(mirc_limit, data.test), clusters),
     ]
     plan = Plan.of(workspace, missing(workspace, targets), request.compute)
     if drop_caches is None:

@@ -52,7 +52,7 @@ class Model:
 
     def fallback(self, pixels: np.ndarray) -> list[int]:
         """The class given to each image when it is replaced by its median colour, and so shows nothing."""
-        colours = np.median(pixels[:, ::4, ::4], axis=(1, 2), keepdims=True).astype(np.uint8)
+        colours = np.median(pixels, axis=(1, 2), keepdims=True).astype(np.uint8)
         return self.predict(np.broadcast_to(colours, pixels.shape).copy())
 
 

@@ -92,6 +92,11 @@ class Clusters(Step):
         return cluster_class(self, job)
 
 
+def cluster_steps(trials: Sequence[Trial], label: int, name: str, max_boxes: int) -> tuple[Clusters, ...]:
+    """One for the first seed of each source."""
+    return tuple(Clusters(own[0], label, name, max_boxes) for own in by_source(trials).values())
+
+
 @dataclass(frozen=True)
 class _Pictured(Step):
     """A result with a gallery, which shows the first seed of each source and model."""

@@ -107,8 +107,9 @@ def test_the_command_finds_the_plain_recursions_levels_on_trained_networks(train
         assert {(leaf.level, leaf.box) for leaf in find_mircs(models[row["model"]], image, label)} == expected
     for row in result.rows:
         colours = centre_crops(images, sorted({row["image"] for row in rows})).flatten(2).median(2).values
-        blank = models[row["model"]](colours[..., None, None].expand(-1, -1, 32, 32)).argmax(1).mode().values
-        assert row["fallback_class"] == ["across", "down", "plain"][blank]
+        blank = models[row["model"]](colours[..., None, None].expand(-1, -1, 32, 32)).argmax(1)
+        votes = dict(zip(("across", "down", "plain"), blank.bincount(minlength=3).tolist(), strict=True))
+        assert votes[row["fallback_class"]] == max(votes.values())
     assert sum(row["share"] for row in result.summary["histogram"]) == pytest.approx(2)
     assert len(list(result.path.glob("clusters-*.svg"))) == 1
 
