@@ -12,6 +12,7 @@ from cache_tool.request import Request
 from followup.steps import condition_step
 
 NAME = "demo"
+CLUSTERED = "arrangement-side-by-side"
 RECIPE: dict[str, Any] = {"preset": "small", "size": 80, "resize": 84, "epochs": 10, "batch": 32, "learning_rate": 0.02}
 CONDITIONS = ("base", "spatial", "test-global")
 
@@ -49,5 +50,5 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     )
     path: str | Path = scored[1].path
     if report:
-        path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=48, device=device)["path"]
+        path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=48, class_=CLUSTERED, device=device)["path"]
     return {"path": str(path), "accuracy": scored[1].accuracy, "rows": rows, "meaning": meaning}

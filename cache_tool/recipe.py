@@ -59,7 +59,11 @@ class Recipe:
         return {key: values[key] for key in KEYS}
 
     def __str__(self) -> str:
-        return ", ".join(f"{key} {str(value).lower()}" for key, value in self.settings().items())
+        return describe(self.settings())
+
+
+def describe(settings: dict[str, Any]) -> str:
+    return ", ".join(f"{key} {str(value).lower()}" for key, value in settings.items())
 
 
 PRESETS = {

@@ -5,6 +5,7 @@ from typing import Any
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.cli.terminal import percent, say, table
+from cache_tool.recipe import describe
 
 Found = dict[str, Any]
 
@@ -15,17 +16,13 @@ def _close(artifact: Artifact) -> None:
     say(f"Tables and figures: {artifact.path}")
 
 
-def _recipe(settings: Found) -> str:
-    return ", ".join(f"{key} {str(value).lower()}" for key, value in settings.items())
-
-
 def added(found: Found) -> None:
     rows = found["rows"]
     table(rows[:25])
     if len(rows) > 25:
         say(f"... and {len(rows) - 25:,} more classes (--json lists all)")
     say(f"{found['name']}: {len(rows):,} classes, {found['train']:,} training and {found['test']:,} test images")
-    say(f"Layout: {found['layout']}. Split: {found['split']}.\nRecipe: {_recipe(found['recipe'])}")
+    say(f"Layout: {found['layout']}. Split: {found['split']}.\nRecipe: {describe(found['recipe'])}")
     for reason, paths in found["skipped"].items():
         say(f"Skipped {len(paths):,} ({reason}): {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}")
     if both := found["in_both_splits"]:
@@ -33,7 +30,7 @@ def added(found: Found) -> None:
 
 
 def datasets(found: Found) -> None:
-    table([row | {"recipe": _recipe(row["recipe"])} for row in found["rows"]])
+    table([row | {"recipe": describe(row["recipe"])} for row in found["rows"]])
     if not found["rows"]:
         say("No datasets yet. Add one with `cachetool data add NAME PATH`.")
 
