@@ -7,6 +7,7 @@ from typing import Unpack
 
 from analysis.crops.steps import MAX_BOXES, MODELS, Explanation, Mircs, cluster_steps
 from analysis.sensitivity.steps import GROUP_SIZE, MIN_F1, Sensitivity
+from analysis.similarity import METHODS
 from analysis.similarity.steps import CLASSES, PER_CLASS, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
@@ -15,7 +16,7 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.listing import class_name
 from cache_tool.data.steps import INDEX
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.files import checksum
+from cache_tool.files import checksum, digest
 from cache_tool.networks.architecture import KERNELS
 from cache_tool.request import Options, Request, listed
 
@@ -59,7 +60,7 @@ def rsa(
 
     ``cluster`` starts a local Dask cluster of a fitting size when no workers or scheduler are given.
     """
-    one_of("--method", method, ("pearson", "spearman", "cka"))
+    one_of("--method", method, METHODS)
     in_range("--classes", sample_classes, 1, 10_000)
     in_range("--per-class", per_class, 1, 10_000)
     in_range("--min-f1", min_f1, 0, 1, whole=False)
@@ -75,12 +76,12 @@ def rsa(
     step = Similarity(request.trials, chosen, followups, float(min_f1), references, method)
     if steps := missing(workspace, [step]):
         _check_inputs(workspace, step)
-        models = sum(step.kind == "rdms" for step in steps)
+        models = sum(lacking.kind == "rdms" for lacking in steps)
         if cluster and models and request.compute.workers is None and request.compute.scheduler is None:
             from cache_tool.artifacts.cluster import default_workers
 
             workers = default_workers(request.compute.device, min(models, len(request.trials)))
-            request = request.on(replace(request.compute, workers=workers))
+            request = replace(request, compute=replace(request.compute, workers=workers))
     return request.build([step])[0]
 
 
@@ -129,7 +130,7 @@ def mirc(
     label = None if class_ is None else class_label(request, class_)
     if image:
         file = _file("--image", image)
-        step = Explanation(request.trials, chosen, max_boxes, str(file), checksum(file)[:24], label)
+        step = Explanation(request.trials, chosen, max_boxes, str(file), digest(file.read_bytes()), label)
         if workspace.find(step) is None:
             from cache_tool.data.pictures import inspect
 

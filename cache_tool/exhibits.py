@@ -3,7 +3,7 @@
 import textwrap
 import warnings
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from cache_tool.files import write_json
-from cache_tool.tables import write_csv
+from cache_tool.tables import Rows, write_csv
 
 # Okabe and Ito's palette for conditions and class groups. ERFs have an order, so they run along viridis.
 COLOURS = {
@@ -75,9 +75,11 @@ def label_sources(axes: Axes, labels: Sequence[str]) -> None:
     axes.set(xlim=(-0.5, len(labels) - 0.5), xlabel=models.pop() if layers else "")
 
 
-def plot_intervals(
-    axes: Axes, x: Sequence[float], rows: Sequence[Mapping[str, Any]], key: str, factor: float = 100, **style: Any
-) -> None:
+def legend_below(figure: Figure, labels: Iterable[str], columns: int = 5) -> None:
+    figure.legend(loc="outside lower center", ncols=columns if max(map(len, labels)) < 12 else 2)
+
+
+def plot_intervals(axes: Axes, x: Sequence[float], rows: Rows, key: str, factor: float = 100, **style: Any) -> None:
     """Each row's ``key``, with a bar from its ``low`` to its ``high``."""
     values, low, high = (factor * np.array([row[name] for row in rows]) for name in (key, "low", "high"))
     axes.errorbar(x, values, np.abs([values - low, high - values]), capsize=2, linewidth=1.2, **style)
@@ -98,9 +100,7 @@ class Exhibits:
         self._folder = folder
         self.listed: list[dict[str, Any]] = []
 
-    def add(
-        self, name: str, caption: str, rows: Sequence[Mapping[str, Any]], figure: Figure | None, part: str = ""
-    ) -> None:
+    def add(self, name: str, caption: str, rows: Rows, figure: Figure | None, part: str = "") -> None:
         """``name`` is the report's section, and ``part`` tells apart several exhibits in one."""
         stem = f"{name}-{part}" if part else name
         write_csv(self._folder / f"{stem}.csv", rows)

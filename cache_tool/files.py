@@ -20,6 +20,11 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def digest(content: bytes) -> str:
+    """What identifies an image in a key."""
+    return hashlib.sha256(content).hexdigest()[:24]
+
+
 def as_text(name: str) -> str:
     """A file name as valid Unicode. Python passes on bytes that it could not decode."""
     return name.encode(errors="surrogateescape").decode(errors="replace")

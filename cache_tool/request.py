@@ -95,9 +95,6 @@ class Request:
             raise InputError("This takes one source and one seed.")
         return self.trials[0]
 
-    def on(self, compute: Compute) -> "Request":
-        return replace(self, compute=compute)
-
     @property
     def preamble(self) -> str:
         return f"Recipe of {self.trials[0].dataset.name}: {self.trials[0].recipe}"

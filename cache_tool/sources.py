@@ -147,20 +147,20 @@ class Base(Source):
         return load_base(artifact).head
 
     def compute(self, job: Job) -> Summary:
-        import torch
-
         from cache_tool.networks.base import BaseNet
         from cache_tool.networks.devices import computing
         from cache_tool.networks.feeds import ImageFeed
         from cache_tool.networks.learner import Learner
         from cache_tool.networks.training import fit
+        from cache_tool.networks.weights import seeded
 
+        settings: dict[str, Any] = {"erf": self.erf, "classes": self.dataset.classes, "width": self.width}
+        with seeded(self.seed):
+            network = BaseNet(**settings)
         with computing(job.device) as device:
-            torch.manual_seed(self.seed)
-            network = BaseNet(self.erf, self.dataset.classes, self.width)
             feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
             (summary,) = fit([Learner(self.title, network, job, network)], feed, self.schedule, self.seed, device)
-        return summary | {"network": {"erf": self.erf, "classes": self.dataset.classes, "width": self.width}}
+        return summary | {"network": settings}
 
 
 def training_work(load: Load, dataset: Dataset, schedule: Schedule) -> float:

@@ -1,10 +1,18 @@
-"""Tidy CSV files, in which users' text stays text."""
+"""Tables as lists of rows, and their CSV files, in which users' text stays text."""
 
 import csv
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+Row = dict[str, Any]
+Rows = Sequence[Row]
+
+
+def distinct(rows: Rows, column: str) -> list[Any]:
+    """A column's values, each once, in order."""
+    return list(dict.fromkeys(row[column] for row in rows))
 
 
 def _inert(value: Any) -> Any:
@@ -13,7 +21,7 @@ def _inert(value: Any) -> Any:
     return f"'{value}" if formula else value
 
 
-def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
+def csv_text(rows: Rows) -> str:
     columns = list(dict.fromkeys(column for row in rows for column in row))
     text = io.StringIO()
     writer = csv.writer(text)
@@ -22,5 +30,5 @@ def csv_text(rows: Sequence[Mapping[str, Any]]) -> str:
     return text.getvalue()
 
 
-def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+def write_csv(path: Path, rows: Rows) -> None:
     path.write_text(csv_text(rows), "utf-8", errors="replace", newline="")

@@ -11,12 +11,11 @@ from cache_tool.data.steps import INDEX
 from cache_tool.exhibits import exhibiting
 from cache_tool.files import write_json
 from cache_tool.networks.predictions import load_predictions
-from cache_tool.tables import write_csv
+from cache_tool.tables import Row, write_csv
 from followup import figures
 from followup.statistics import bootstrap, learned_nothing
 from followup.steps import Ablation
 
-Row = dict[str, Any]
 AGAINST = {
     "spatial": "base",
     "pointwise": "base",

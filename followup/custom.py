@@ -4,7 +4,6 @@ import copy
 from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
 
 from cache_tool.artifacts.workspace import Workspace
@@ -12,6 +11,7 @@ from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.identity import identify
+from cache_tool.networks.weights import seeded
 from followup.steps import Custom
 
 
@@ -25,8 +25,7 @@ def identify_network(workspace: Workspace, network: Any, trial: Trial) -> Custom
         raise InputError(f"network= must be an nn.Module or make one from (channels, classes), not {network!r}.")
     make = partial(_copy, network) if isinstance(network, nn.Module) else network
     shape, classes = trial.source.map_shape, trial.dataset.classes
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded():
         module, maps = make(shape[0], classes), 4 * probe((4, *shape)) - 1
         wanted = f"network= must turn maps of shape {tuple(maps.shape)} into logits of shape {(4, classes)}"
         try:

@@ -9,10 +9,11 @@ from torch import Tensor
 
 from cache_tool import machine, progress
 from cache_tool.cache.precision import FastSource
-from cache_tool.cache.quantising import Coded, as_vectors
+from cache_tool.cache.quantising import Coded
 from cache_tool.cache.reading import CachedSplit, OpenCache
 from cache_tool.networks.devices import send, staged
 from cache_tool.networks.feeds import Draw, ImageFeed
+from cache_tool.networks.layers import as_vectors
 
 
 @dataclass(frozen=True)

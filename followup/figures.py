@@ -1,22 +1,21 @@
 """The figures of an ablation (the paper's 1c, 1e, 1f, A.1 and A.2), and the scramble-size curve."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from matplotlib.figure import Figure
 
-from cache_tool.exhibits import Exhibits, label_sources, panels, plot_intervals, source_style
+from cache_tool.exhibits import Exhibits, label_sources, legend_below, panels, plot_intervals, source_style
 from cache_tool.networks.architecture import base_parameters
 from cache_tool.sources import Base, Source
+from cache_tool.tables import Rows, distinct
 
-Rows = Sequence[dict[str, Any]]
 _BARS = "Bars are 95% bootstrap intervals over test images and seeds."
 
 
 def _by_source(rows: Rows, key: str, label: str) -> Figure:
     figure, ((axes,),) = panels(1, 1, 5.4, 3.1)
-    sources = list(dict.fromkeys(row["source"] for row in rows))
-    conditions = list(dict.fromkeys(row["condition"] for row in rows))
+    sources = distinct(rows, "source")
+    conditions = distinct(rows, "condition")
     for place, condition in enumerate(conditions):
         own = [row for row in rows if row["condition"] == condition]
         shift = 0.06 * (place - (len(conditions) - 1) / 2)
@@ -32,7 +31,7 @@ def _by_source(rows: Rows, key: str, label: str) -> Figure:
 
 def _extreme(rows: Rows) -> str:
     sentences = []
-    for condition in dict.fromkeys(row["condition"] for row in rows):
+    for condition in distinct(rows, "condition"):
         row = max((row for row in rows if row["condition"] == condition), key=lambda row: abs(row["difference"]))
         interval = f"{100 * row['low']:+.1f} to {100 * row['high']:+.1f}"
         sentences.append(f"{condition} {100 * row['difference']:+.1f} points at {row['source']} ({interval})")
@@ -96,7 +95,7 @@ def _wide(exhibits: Exhibits, means: Rows, sources: dict[str, Source]) -> None:
 
 def _curve(exhibits: Exhibits, rows: Rows) -> None:
     figure, (pair,) = panels(1, 2, 6.4, 3.3, sharey=True)
-    sources = list(dict.fromkeys(row["source"] for row in rows))
+    sources = distinct(rows, "source")
     titles = {"local": "Positions shuffled inside tiles", "tiles": "Whole tiles shuffled"}
     for axes, (family, title) in zip(pair, titles.items(), strict=True):
         for source in sources:
@@ -109,7 +108,7 @@ def _curve(exhibits: Exhibits, rows: Rows) -> None:
         axes.set_xticks(ticks, [f"{tick:.0f}" for tick in ticks])
         axes.minorticks_off()
     pair[0].set_ylabel("Accuracy (%)")
-    figure.legend(loc="outside lower center", ncols=5 if max(map(len, sources)) < 12 else 2)
+    legend_below(figure, sources)
     sentences = []
     for source in sources:
         own = [row for row in rows if (row["source"], row["family"]) == (source, "local")]

@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors.torch import load_file
 from torch import nn
 
-from cache_tool.artifacts.artifact import WEIGHTS, Artifact
+from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.step import from_record
-from cache_tool.artifacts.workspace import Workspace
-from cache_tool.errors import CachetoolError, InputError
+from cache_tool.artifacts.workspace import Workspace, open_current
+from cache_tool.errors import InputError
+from cache_tool.networks.weights import load_weights
 from followup.custom import identify_network
 from followup.networks import Permute
 from followup.steps import INTACT, FollowUp
@@ -21,7 +21,7 @@ from followup.training import PERMUTATION, new_network
 
 def load_network(step: FollowUp, artifact: Artifact) -> nn.Module:
     network = new_network(step)
-    network.load_state_dict(load_file(artifact.file(WEIGHTS)))
+    load_weights(network, artifact)
     return network.eval()
 
 
@@ -35,10 +35,8 @@ def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = No
 
     A workspace stores no code, so a follow-up or backbone of your own is passed again as it was in training.
     """
-    artifact = Artifact.open(path, "followups")
-    workspace = Workspace(artifact.path.parent.parent)
-    if workspace.is_stale(artifact):
-        raise CachetoolError(f"{artifact.path} is stale: its base was trained again. Repeat `cachetool followup`.")
+    artifact = open_current(path, "followups", "followup")
+    workspace = Workspace.holding(artifact)
     step: FollowUp = from_record(artifact.manifest["step"])
     if network is not None:
         given = identify_network(workspace, network, step.trial)

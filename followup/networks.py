@@ -4,9 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cache_tool.cache.quantising import as_vectors
 from cache_tool.networks.architecture import take_strides_early
-from cache_tool.networks.layers import Unit, pool, thin
+from cache_tool.networks.layers import Unit, as_vectors, pool, thin
 from followup.shapes import followup_units
 
 

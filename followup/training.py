@@ -16,6 +16,7 @@ from cache_tool.networks.devices import computing
 from cache_tool.networks.feeds import Feed, ImageFeed
 from cache_tool.networks.learner import Learner
 from cache_tool.networks.training import fit
+from cache_tool.networks.weights import seeded
 from cache_tool.store import ArrayReader
 from followup.feeds import CacheFeed, Maps, RecomputeFeed, home_for, resident_bytes
 from followup.networks import FollowUpNet
@@ -27,8 +28,7 @@ PERMUTATION = "permutation.npy"
 
 def new_network(step: FollowUp) -> nn.Module:
     channels, classes = step.trial.source.map_shape[0], step.trial.dataset.classes
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(step.trial.seed)
+    with seeded(step.trial.seed):
         if isinstance(step.network, str):
             return FollowUpNet(channels, classes, step.network, width=step.shape[0], strides=step.shape[1])
         if step.network.make is None:

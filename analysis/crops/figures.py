@@ -1,15 +1,14 @@
 """The figures of the MIRC analysis (the paper's Figures 4 and A.3)."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from matplotlib.patches import Rectangle
 
 from analysis.crops.search import LEVELS, Mirc
-from cache_tool.exhibits import COLOURS, Exhibits, panels, short, show_picture, source_style, wrapped
+from cache_tool.exhibits import COLOURS, Exhibits, legend_below, panels, short, show_picture, source_style, wrapped
+from cache_tool.tables import Rows, distinct
 
-Rows = Sequence[dict[str, Any]]
 _TITLES = {"base": "Base", "spatial": "Base + follow-up", "scrambled": "Base + scrambled follow-up"}
 
 
@@ -22,12 +21,8 @@ def without_pixels(rows: Rows) -> list[dict[str, Any]]:
     return [{key: value for key, value in row.items() if key != "pixels"} for row in rows]
 
 
-def _distinct(rows: Rows, key: str) -> list[Any]:
-    return list(dict.fromkeys(row[key] for row in rows))
-
-
 def histograms(exhibits: Exhibits, histogram: Rows, rows: Rows) -> None:
-    models, sources = _distinct(rows, "model"), _distinct(rows, "source")
+    models, sources = distinct(rows, "model"), distinct(rows, "source")
     figure, (line,) = panels(1, len(models), max(4.4, 2.2 * len(models)), 3.0, sharey=True)
     sentences = []
     for axes, model in zip(line, models, strict=True):
@@ -44,11 +39,11 @@ def histograms(exhibits: Exhibits, histogram: Rows, rows: Rows) -> None:
         axes.set(title=_TITLES[model], xlabel="Deepest MIRC level", xticks=range(0, LEVELS + 1, 2))
         sentences.append(f"{model} {', '.join(means) or 'none'}")
     line[0].set_ylabel("Correctly classified images (%)")
-    figure.legend(loc="outside lower center", ncols=5 if max(map(len, sources)) < 12 else 2)
+    legend_below(figure, sources)
     caption = (
         f"A deeper level is a smaller patch. Mean level without the fall-back class: {'; '.join(sentences)}. Networks "
-        f"fall back on {', '.join(_distinct(rows, 'fallback_class'))} when they see nothing, so those MIRCs "
-        "mean nothing." + " Bands are the SD over seeds." * (len(_distinct(rows, "seed")) > 1)
+        f"fall back on {', '.join(distinct(rows, 'fallback_class'))} when they see nothing, so those MIRCs "
+        "mean nothing." + " Bands are the SD over seeds." * (len(distinct(rows, "seed")) > 1)
     )
     if bottomless := dict.fromkeys(n for row in rows for n in (row["mostly_at_last_level"] or "").split(", ") if n):
         caption += (
@@ -59,7 +54,7 @@ def histograms(exhibits: Exhibits, histogram: Rows, rows: Rows) -> None:
 
 def gallery(exhibits: Exhibits, cells: Rows, across: str, part: str) -> None:
     """One line for each source, and one column for each value of ``across``."""
-    sources, columns = _distinct(cells, "source"), _distinct(cells, across)
+    sources, columns = distinct(cells, "source"), distinct(cells, across)
     figure, grid = panels(len(sources), len(columns), max(4.2, 1.08 * len(columns) + 0.3), 1.45 * len(sources) + 0.55)
     for cell in cells:
         line = sources.index(cell["source"])
@@ -89,7 +84,7 @@ def gallery(exhibits: Exhibits, cells: Rows, across: str, part: str) -> None:
 
 
 def clusters(exhibits: Exhibits, rows: Rows, caption: str, part: str) -> None:
-    numbers, figure = _distinct(rows, "cluster"), None
+    numbers, figure = distinct(rows, "cluster"), None
     if rows:
         figure, grid = panels(len(numbers), 8, 6.4, 0.8 * len(numbers) + 0.4)
         for line, number in zip(grid, numbers, strict=True):

@@ -3,7 +3,6 @@
 import shutil
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -19,9 +18,7 @@ from cache_tool.data.decoding import read_unchanged
 from cache_tool.data.steps import INDEX
 from cache_tool.exhibits import exhibiting
 from cache_tool.networks.devices import computing
-from cache_tool.tables import write_csv
-
-Row = dict[str, Any]
+from cache_tool.tables import Row, write_csv
 
 
 def _cell(trial: Trial, model: str, about: Row, pixels: np.ndarray, leaves: Leaves) -> Row:

@@ -26,7 +26,7 @@ class Curves(Step):
         return {"networks": self.networks}
 
     def compute(self, job: Job) -> Summary:
-        from cache_tool.exhibits import exhibiting, panels, short, source_style
+        from cache_tool.exhibits import exhibiting, legend_below, panels, short, source_style
 
         kinds = list(dict.fromkeys(kind for *_, kind in self.networks))
         columns = min(len(kinds), 4)
@@ -51,7 +51,7 @@ class Curves(Step):
                 top.set(visible=True, title=short(kind, 22), ylabel="" if column else "Test accuracy (%)")
                 bottom.set(visible=True, xlabel="Epoch", ylabel="" if column else "Training loss")
                 named.add(source)
-            figure.legend(loc="outside lower center", ncols=min(6, columns + 2) if max(map(len, named)) < 12 else 2)
+            legend_below(figure, named, min(6, columns + 2))
             caption = (
                 f"Networks trained: {len(ends)}, with final test accuracies from {min(ends):.1%} to {max(ends):.1%}. "
                 "A point uses up to 512 test images. The last epoch is the result; nothing is chosen from these curves."

@@ -1,14 +1,12 @@
 """The figures of class sensitivity (the paper's Figure 2)."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from analysis.sensitivity.steps import GROUPS
 from cache_tool.exhibits import COLOURS, Exhibits, label_sources, panels, short, show_picture, source_style, wrapped
-
-Rows = Sequence[dict[str, Any]]
+from cache_tool.tables import Rows, distinct
 
 
 def draw_all(exhibits: Exhibits, summary: dict[str, Any], pictures: dict[int, np.ndarray]) -> None:
@@ -96,7 +94,7 @@ def _overlaps(exhibits: Exhibits, rows: Rows, sources: list[str]) -> None:
 
 
 def _against_base(exhibits: Exhibits, name: str, rows: Rows, key: str, label: str, tests: Rows) -> None:
-    sources = list(dict.fromkeys(row["source"] for row in rows))
+    sources = distinct(rows, "source")
     columns = len(sources) if len(sources) < 4 else -(-len(sources) // -(-len(sources) // 3))
     lines = -(-len(sources) // columns)
     figure, grid = panels(lines, columns, max(4.6, 2 * columns), 0.9 + 2 * lines, sharex=True, sharey=True)

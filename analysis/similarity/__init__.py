@@ -1,1 +1,3 @@
 """Representational similarity analysis (sections 2.4 and 3.3 of the paper)."""
+
+METHODS = ("pearson", "spearman", "cka")

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from analysis.similarity import METHODS
 from cache_tool.errors import InputError, in_range, one_of
 
-METHODS = ("pearson", "spearman", "cka")
 RESAMPLES = 300
 
 

@@ -5,19 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from cache_tool.exhibits import COLOURS, Exhibits, label_sources, panels, plot_intervals, short, source_style
+from cache_tool.exhibits import (
+    COLOURS,
+    Exhibits,
+    label_sources,
+    legend_below,
+    panels,
+    plot_intervals,
+    short,
+    source_style,
+)
+from cache_tool.tables import Rows, distinct
 
-Rows = Sequence[dict[str, Any]]
 _LAYERS = {"gap": "GAP", "softmax": "Softmax"}
-
-
-def _sources(rows: Rows) -> list[str]:
-    return list(dict.fromkeys(row["source"] for row in rows))
 
 
 def trajectories(exhibits: Exhibits, points: Rows, second: np.ndarray, images: int) -> None:
     figure, ((matrix, axes),) = panels(1, 2, 6.6, 3.5)
-    sources = _sources(points)
+    sources = distinct(points, "source")
     figure.colorbar(matrix.imshow(second, cmap="cividis"), shrink=0.6)
     middles = [np.mean([n for n, point in enumerate(points) if point["source"] == source]) for source in sources]
     matrix.set_yticks(middles, [short(source.rpartition("/")[2]) for source in sources])
@@ -30,7 +35,7 @@ def trajectories(exhibits: Exhibits, points: Rows, second: np.ndarray, images: i
         axes.plot(x[-1], y[-1], "*", color=style["color"], markersize=11)
     axes.set(xticks=[], yticks=[], title="MDS: first layer ○ to softmax ★")
     axes.set_aspect("equal", adjustable="datalim")
-    figure.legend(loc="outside lower center", ncols=5 if max(map(len, sources)) < 12 else 2)
+    legend_below(figure, sources)
     caption = f"{len(points)} layers, compared on {images} images."
     if len(sources) > 1:
         for name, end in (("first layers", 0), ("softmax layers", -1)):
@@ -40,7 +45,7 @@ def trajectories(exhibits: Exhibits, points: Rows, second: np.ndarray, images: i
 
 
 def matrices(exhibits: Exhibits, rdms: dict[tuple[str, str], np.ndarray], rows: Rows) -> None:
-    sources = _sources(rows)
+    sources = distinct(rows, "source")
     figure, grid = panels(2, len(sources), max(3.2, 1.25 * len(sources) + 0.9), 3.0)
     table = []
     for line, (layer, name) in zip(grid, _LAYERS.items(), strict=True):
@@ -62,7 +67,7 @@ def matrices(exhibits: Exhibits, rdms: dict[tuple[str, str], np.ndarray], rows: 
 
 
 def explained(exhibits: Exhibits, rows: Rows, reference: str) -> None:
-    sources = _sources(rows)
+    sources = distinct(rows, "source")
     if len(sources) < 2:
         return
     followed = any(row["followup"] for row in rows)
@@ -122,8 +127,8 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
 
 def scores(exhibits: Exhibits, rows: Rows, ceiling: Sequence[float] | None) -> None:
     figure, ((axes,),) = panels(1, 1, 6.4, 3.4)
-    layers = sorted(dict.fromkeys(row["layer"] for row in rows), key=lambda name: name.endswith(tuple(_LAYERS)))
-    for source in _sources(rows):
+    layers = sorted(distinct(rows, "layer"), key=lambda name: name.endswith(tuple(_LAYERS)))
+    for source in distinct(rows, "source"):
         own = [row for row in rows if row["source"] == source]
         plot_intervals(
             axes, [layers.index(r["layer"]) for r in own], own, "score", 1, label=short(source), **source_style(source)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from analysis.sensitivity.steps import Sensitivity
+from analysis.sensitivity.steps import MIN_F1, Sensitivity
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step, Summary
 from cache_tool.cache.steps import Trial
@@ -106,7 +106,7 @@ class Similarity(Step):
     trials: tuple[Trial, ...]
     stimuli: Stimuli
     followups: bool = True
-    min_f1: float = 0.75
+    min_f1: float = MIN_F1
     references: tuple[Reference, ...] = ()
     method: str = "pearson"
 

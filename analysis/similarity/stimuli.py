@@ -15,7 +15,7 @@ from cache_tool.cache.steps import Trial
 from cache_tool.data.listing import is_image, walk
 from cache_tool.data.steps import INDEX
 from cache_tool.errors import InputError
-from cache_tool.files import checksum, write_json
+from cache_tool.files import digest, write_json
 
 STIMULI = "stimuli.json"
 MAX_STIMULI = 10_000
@@ -32,7 +32,7 @@ def folder_files(folder: Path) -> tuple[tuple[str, str], ...]:
     names = sorted((Path(file).relative_to(folder).as_posix() for file in walk(folder) if is_image(file)), key=natural)
     if not 3 <= len(names) <= MAX_STIMULI:
         raise InputError(f"--stimuli {folder} has {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
-    return tuple(zip(names, machine.in_parallel(lambda name: checksum(folder / name)[:24], names), strict=True))
+    return tuple(machine.in_parallel(lambda name: (name, digest((folder / name).read_bytes())), names))
 
 
 def _sample(labels: np.ndarray, classes: Sequence[int], per_class: int) -> list[int]:
@@ -84,5 +84,5 @@ def pixel_batches(step: Stimuli, trial: Trial, job: Job, batch: int) -> Iterator
             yield centre_crops(images, [row["row"] for row in rows[start : start + batch]], preprocessing)
         else:
             files = step.files[start : start + batch]
-            decoded = [read_unchanged(Path(step.folder, name), digest, preprocessing) for name, digest in files]
+            decoded = [read_unchanged(Path(step.folder, name), known, preprocessing) for name, known in files]
             yield centre(np.stack(decoded), preprocessing)

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from analysis.sensitivity.steps import GROUPS
-from analysis.similarity import figures
-from analysis.similarity.comparing import METHODS, compare, noise_ceiling
+from analysis.similarity import METHODS, figures
+from analysis.similarity.comparing import compare, noise_ceiling
 from analysis.similarity.distances import rdm
 from analysis.similarity.exchange import export_rsatoolbox, write_rdms
 from analysis.similarity.references import read_reference
@@ -21,10 +20,9 @@ from cache_tool.exhibits import exhibiting
 from cache_tool.files import checksum
 from cache_tool.request import widest
 from cache_tool.store import ArrayReader
-from cache_tool.tables import write_csv
+from cache_tool.tables import Row, write_csv
 
 Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
-Row = dict[str, Any]
 POOLED = ("gap", "softmax")
 CONTRAST_REPEATS, CONTRAST_PER_CLASS = 100, 20
 

@@ -3,7 +3,6 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from cache_tool import machine, progress
 from cache_tool.artifacts.artifact import MANIFEST, Artifact, unused
@@ -14,8 +13,7 @@ from cache_tool.artifacts.step import from_record
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError, DamageError, InputError
 from cache_tool.files import files_under
-
-Row = dict[str, Any]
+from cache_tool.tables import Row
 
 
 def _name(folder: Path) -> str:

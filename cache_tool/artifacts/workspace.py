@@ -30,6 +30,10 @@ class Workspace:
         if self.path.is_file():
             raise InputError(f"--workspace must be a folder, and {self.path} is a file.")
 
+    @classmethod
+    def holding(cls, artifact: Artifact) -> "Workspace":
+        return cls(artifact.path.parent.parent)
+
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
 
@@ -97,4 +101,14 @@ class Workspace:
         trash.parent.mkdir(exist_ok=True)
         with unused(folder):
             folder.rename(trash)
-        shutil.rmtree(trash.parent, ignore_errors=True)
+        # With whatever a killed process left. The folder itself stays, as another process may be about to use it.
+        for discarded in trash.parent.iterdir():
+            shutil.rmtree(discarded, ignore_errors=True)
+
+
+def open_current(path: str | Path | Artifact, kind: str, command: str) -> Artifact:
+    """An artifact that a user names, unless it is stale. ``command`` is the one that makes it."""
+    artifact = Artifact.open(path, kind)
+    if Workspace.holding(artifact).is_stale(artifact):
+        raise CachetoolError(f"{artifact.path} is stale: its base was trained again. Repeat `cachetool {command}`.")
+    return artifact

@@ -7,16 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import WEIGHTS, Artifact
+from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.step import Summary
 from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.backbones.steps import Pretrained
 from cache_tool.errors import CachetoolError, InputError, one_of
-from cache_tool.files import checksum, write_whole
-from cache_tool.networks.learner import serialise
+from cache_tool.files import checksum
+from cache_tool.networks.weights import load_weights, save_weights, seeded
 from cache_tool.recipe import Preprocessing
 
 _IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
@@ -107,19 +106,18 @@ def input_settings(model: nn.Module, torchvision_name: str = "") -> dict[str, An
 
 
 def store_model(step: Pretrained, folder: Path) -> Summary:
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded():
         model = _create(step, download=not step.file)
     if step.file and step.library != "own":
         if checksum(Path(step.file))[:16] != step.identity:
             raise InputError(f"{step.file} has changed. Repeat the command.")
         load_checkpoint(model, Path(step.file))
-    write_whole(folder / WEIGHTS, serialise(model.state_dict()))
+    save_weights(model, folder)
     return input_settings(model, step.name if step.library == "torchvision" else "")
 
 
 def load_model(step: Pretrained, artifact: Artifact) -> Normalised:
-    with torch.random.fork_rng(devices=[]):
+    with seeded():
         model = _create(step, download=False)
-    model.load_state_dict(load_file(artifact.file(WEIGHTS)))
+    load_weights(model, artifact)
     return Normalised(model, artifact.summary["mean"], artifact.summary["std"]).eval()

@@ -17,6 +17,7 @@ from cache_tool.backbones.steps import Pretrained
 from cache_tool.errors import InputError
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.identity import identify
+from cache_tool.networks.weights import seeded
 
 
 def _factory(name: str) -> Any:
@@ -34,8 +35,7 @@ def _factory(name: str) -> Any:
 def own_model(workspace: Workspace, backbone: Any, weights: Path | None, size: int) -> Pretrained:
     """``backbone`` is a module, a function that makes one, or the ``module:name`` of either."""
     given = _factory(backbone) if isinstance(backbone, str) else backbone
-    with torch.random.fork_rng(devices=[]), torch.no_grad():
-        torch.default_generator.manual_seed(0)
+    with seeded(), torch.no_grad():
         model = copy.deepcopy(given) if isinstance(given, nn.Module) or not callable(given) else given()
         if not isinstance(model, nn.Module):
             raise InputError(f"The backbone {backbone!r} gives a {type(model).__name__}, not an nn.Module.")

@@ -130,7 +130,7 @@ class Backbone(Source):
         from cache_tool.backbones.cutting import Cut
         from cache_tool.backbones.models import load_model
 
-        weights = Workspace(artifact.path.parent.parent).get(self.pretrained)
+        weights = Workspace.holding(artifact).get(self.pretrained)
         return Cut(load_model(self.pretrained, weights), self.layer).eval()
 
     def compute(self, job: Job) -> Summary:

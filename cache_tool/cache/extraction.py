@@ -12,15 +12,15 @@ from cache_tool import machine, progress, store
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Summary
 from cache_tool.cache.precision import FastSource, Precision, not_finite, sample_images
-from cache_tool.cache.quantising import DTYPES, quantise
+from cache_tool.cache.quantising import ARRAYS, DTYPES, quantise
 from cache_tool.cache.steps import Cache
-from cache_tool.data.steps import INDEX, SPLITS
+from cache_tool.data.splitting import SPLITS
+from cache_tool.data.steps import INDEX
 from cache_tool.files import files_under, require_disk
 from cache_tool.networks.devices import computing, staged
 from cache_tool.networks.feeds import centred, crop, random_places, to_images
 
 SHARDS_PER_PART = 4
-ARRAYS = ("features", "scale", "offset")
 
 
 def view_places(step: Cache, split: str, count: int) -> np.ndarray:

@@ -8,11 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cache_tool.cache.quantising import as_vectors, quantise
+from cache_tool.cache.quantising import quantise
+from cache_tool.data.centres import centre
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import inference_batch, training_dtype
-from cache_tool.networks.feeds import centred, crop, to_images
+from cache_tool.networks.feeds import to_images
 from cache_tool.networks.freezing import folded, lowered, packed, probe, relative_errors
+from cache_tool.networks.layers import as_vectors
 from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader
 
@@ -30,7 +32,7 @@ class Precision(NamedTuple):
 
 def sample_images(pixels: ArrayReader, preprocessing: Preprocessing, device: torch.device) -> Tensor:
     rows = np.unique(np.linspace(0, pixels.shape[0] - 1, SAMPLE).astype(int))
-    return to_images(crop(pixels[rows], centred(len(rows), preprocessing), preprocessing.size), device)
+    return to_images(centre(pixels[rows], preprocessing), device)
 
 
 def _low_dtype(device: torch.device) -> torch.dtype:

@@ -5,6 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from cache_tool.networks.layers import as_vectors
+
+ARRAYS = ("features", "scale", "offset")  # The stored names of the parts of ``Coded``.
 DTYPES = {16: "int16", 32: "float32"}  # Any other number of bits is stored in uint8.
 
 
@@ -19,11 +22,6 @@ class Coded(NamedTuple):
         scale, offset = self.scale[:, None], self.offset[:, None]
         values = self.codes.to(torch.float32, copy=True)
         return torch.addcmul(offset, values, scale, out=values).to(dtype)
-
-
-def as_vectors(maps: Tensor) -> Tensor:
-    """(N, C, H, W) to (N, positions, C). It is free for a channels-last tensor."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2)
 
 
 def quantise(maps: Tensor, bits: int) -> Coded:

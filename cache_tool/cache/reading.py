@@ -10,10 +10,9 @@ import torch
 from torch import Tensor
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.workspace import Workspace
-from cache_tool.cache.extraction import ARRAYS
-from cache_tool.cache.quantising import Coded
-from cache_tool.errors import CachetoolError, in_range
+from cache_tool.artifacts.workspace import open_current
+from cache_tool.cache.quantising import ARRAYS, Coded
+from cache_tool.errors import in_range
 from cache_tool.store import ArrayReader
 
 
@@ -81,9 +80,7 @@ class OpenCache:
 
 def open_cache(path: str | Path | Artifact) -> OpenCache:
     """``.train`` and ``.test`` are torch Datasets with ``.paths`` and ``.labels``; ``.classes`` names the labels."""
-    artifact = Artifact.open(path, "caches")
-    if Workspace(artifact.path.parent.parent).is_stale(artifact):
-        raise CachetoolError(f"{artifact.path} is stale: its base was trained again. Repeat `cachetool extract`.")
+    artifact = open_current(path, "caches", "extract")
     for name in artifact.checksums["files"]:
         if name.endswith("zarr.json"):  # Chunks carry their own checksums, and metadata does not.
             artifact.file(name)

@@ -10,7 +10,7 @@ from cache_tool.recipe import describe
 Found = dict[str, Any]
 
 
-def _close(artifact: Artifact) -> None:
+def _notes_and_path(artifact: Artifact) -> None:
     for note in artifact.summary.get("notes", []):
         say(note)
     say(f"Tables and figures: {artifact.path}")
@@ -63,7 +63,7 @@ def ablation(artifact: Artifact) -> None:
     if differences:
         say("Paired differences (points), with 95% bootstrap intervals")
         table(list(differences.values()))
-    _close(artifact)
+    _notes_and_path(artifact)
 
 
 def classes(artifact: Artifact) -> None:
@@ -72,7 +72,7 @@ def classes(artifact: Artifact) -> None:
     )
     say("Wilcoxon signed-rank tests of F1")
     table(artifact.summary["tests"])
-    _close(artifact)
+    _notes_and_path(artifact)
 
 
 def similarity(artifact: Artifact) -> None:
@@ -85,13 +85,13 @@ def similarity(artifact: Artifact) -> None:
             table(summary[key])
     if summary.get("noise_ceiling"):
         say("Noise ceiling: {:.3f} to {:.3f}".format(*summary["noise_ceiling"]))
-    _close(artifact)
+    _notes_and_path(artifact)
 
 
 def mircs(artifact: Artifact) -> None:
     table(artifact.rows)
     say("A network names its fall-back class when it sees nothing, so that class's MIRCs mean nothing.")
-    _close(artifact)
+    _notes_and_path(artifact)
 
 
 def layers(found: Found) -> None:

@@ -3,14 +3,13 @@
 import json
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
-
-Rows = Sequence[Mapping[str, Any]]
+from cache_tool.tables import Rows
 
 
 def _plain(text: object) -> str:

@@ -10,14 +10,16 @@ from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Summary
 from cache_tool.data import pictures
 from cache_tool.data.config import read_entries
-from cache_tool.data.steps import INDEX, SPLITS, Images
+from cache_tool.data.splitting import SPLITS
+from cache_tool.data.steps import INDEX, Images
 from cache_tool.errors import CachetoolError
+from cache_tool.files import digest
 from cache_tool.recipe import Preprocessing
 
 SHARDS_PER_PART = 4
 
 
-def read_unchanged(path: Path, digest: str, preprocessing: Preprocessing) -> np.ndarray:
+def read_unchanged(path: Path, expected: str, preprocessing: Preprocessing) -> np.ndarray:
     """Decode a file, provided that it is still the one that the artifact's key stands for."""
     try:
         content = path.read_bytes()
@@ -25,7 +27,7 @@ def read_unchanged(path: Path, digest: str, preprocessing: Preprocessing) -> np.
         raise CachetoolError(
             f"{path} is needed and is gone. Restore it; if a dataset has moved, use `cachetool data add --replace`."
         ) from None
-    if pictures.digest(content) != digest:
+    if digest(content) != expected:
         raise CachetoolError(f"{path} changed while the command ran. Repeat the command.")
     return pictures.decode(content, preprocessing)
 

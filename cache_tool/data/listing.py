@@ -12,28 +12,10 @@ from cache_tool.artifacts.workspace import CONFIG
 from cache_tool.files import as_text
 
 # HEIC is here although it cannot be read, so that such photos are reported and never passed over.
-EXTENSIONS = frozenset(
-    [
-        "jpg",
-        "jpeg",
-        "jpe",
-        "jfif",
-        "png",
-        "webp",
-        "bmp",
-        "tif",
-        "tiff",
-        "gif",
-        "ppm",
-        "pgm",
-        "pbm",
-        "pnm",
-        "jp2",
-        "avif",
-        "heic",
-        "heif",
-    ]
-)
+EXTENSIONS = frozenset((
+    "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm", "jp2",
+    "avif", "heic", "heif",
+))  # fmt: skip
 _CLUTTER = frozenset(("__macosx", "thumbs.db", "desktop.ini", "@eadir", "__pycache__"))
 _ROLES = {
     "train": "train", "training": "train", "test": "test", "testing": "test",

@@ -1,6 +1,5 @@
 """One image file to upright RGB pixels, as a viewer would show it."""
 
-import hashlib
 import io
 import struct
 import warnings
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
+from cache_tool.files import digest
 from cache_tool.recipe import Preprocessing
 
 MAX_PIXELS = 250_000_000
@@ -30,10 +30,6 @@ _formats = [name for name in FORMATS if name in Image.OPEN]
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Corrupt EXIF, which ImageNet has too.
-
-
-def digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:24]
 
 
 def _eight_bits(image: Image.Image) -> Image.Image:

@@ -151,10 +151,9 @@ def _rescan(
     scan = Scan(str(listing.root), scanning.signature(listing, stamps, entry.skip_unreadable), files, {})
     index = scan.index()
     scan.facts = {
-        "content": fingerprint(index.record()),
-        "classes": len(index.classes),
-        "train": len(index.splits["train"]["paths"]),
-        "test": len(index.splits["test"]["paths"]),
+        "content": fingerprint(index),
+        "classes": len(index["classes"]),
+        **{split: len(columns["paths"]) for split, columns in index["splits"].items()},
         **_measure(listing.root, files),
     }
     return scan

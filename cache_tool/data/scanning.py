@@ -12,7 +12,7 @@ from cache_tool import machine, progress
 from cache_tool.artifacts.artifact import read_sealed, sealed
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.listing import Entry, Listing
-from cache_tool.data.splitting import make_split
+from cache_tool.data.splitting import SPLITS, make_split
 from cache_tool.data.table import read_table
 from cache_tool.data.trees import read_tree
 from cache_tool.errors import InputError
@@ -52,30 +52,20 @@ class Scan:
     def save(self, workspace: Workspace, name: str) -> None:
         write_json(self._path(workspace, name), sealed(vars(self)))
 
-    def index(self) -> "Index":
+    def index(self) -> dict[str, Any]:
+        """All that identifies a dataset. Every later array has its rows in this order."""
         used = sorted((path, seen) for path, seen in self.files.items() if seen.side)
         classes = sorted({seen.label for _, seen in used})
         number = {name: label for label, name in enumerate(classes)}
         splits: dict[str, dict[str, list[Any]]] = {}
-        for side in ("train", "test"):
+        for side in SPLITS:
             rows = [(path, seen) for path, seen in used if seen.side == side]
             splits[side] = {
                 "paths": [path for path, _ in rows],
                 "labels": [number[seen.label] for _, seen in rows],
                 "digests": [seen.digest for _, seen in rows],
             }
-        return Index(classes, splits)
-
-
-@dataclass(frozen=True)
-class Index:
-    """All that identifies a dataset. Every later array has its rows in this order."""
-
-    classes: list[str]
-    splits: dict[str, dict[str, list[Any]]]
-
-    def record(self) -> dict[str, Any]:
-        return vars(self)
+        return {"classes": classes, "splits": splits}
 
 
 def list_dataset(path: Path) -> Listing:

@@ -11,7 +11,6 @@ from cache_tool.errors import CachetoolError
 from cache_tool.files import fingerprint, write_json
 from cache_tool.recipe import Preprocessing
 
-SPLITS = ("train", "test")
 INDEX = "index.json"
 
 
@@ -42,7 +41,7 @@ class Dataset(Step):
 
     def build(self, job: Job) -> Summary:
         scan = Scan.load(job.workspace, self.name)
-        index = scan.index().record() if scan else None
+        index = scan.index() if scan else None
         if fingerprint(index) != self.content:
             raise CachetoolError(f"The images of {self.name} have changed since. Repeat the command.")
         write_json(job.folder / INDEX, index)

@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import WEIGHTS, Artifact
+from cache_tool.artifacts.artifact import Artifact
 from cache_tool.errors import in_range
 from cache_tool.networks.architecture import base_units, take_strides_early
 from cache_tool.networks.layers import Head, NormalisedConv, Unit
+from cache_tool.networks.weights import load_weights, seeded
 
 
 class Stem(NormalisedConv):
@@ -44,7 +44,7 @@ class BaseNet(nn.Module):
 def load_base(path: str | Path | Artifact, *, dense: bool = False) -> BaseNet:
     """A trained base, in eval mode."""
     artifact = Artifact.open(path, "bases")
-    with torch.random.fork_rng(devices=[]):
+    with seeded():
         network = BaseNet(**artifact.summary["network"], dense=dense)
-    network.load_state_dict(load_file(artifact.file(WEIGHTS)))
+    load_weights(network, artifact)
     return network.eval()

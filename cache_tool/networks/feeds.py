@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cache_tool import machine
-from cache_tool.data.steps import SPLITS
+from cache_tool.data.splitting import SPLITS
 from cache_tool.networks.devices import send, staged
 from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader

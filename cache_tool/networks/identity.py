@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.files import fingerprint, write_whole
-from cache_tool.networks.learner import serialise
+from cache_tool.networks.weights import serialise
 
 TOLERANCE = 2e-5  # Above the rounding that differs between machines and thread counts.
 _LIBRARIES = ("torch", "torchvision", "timm", "builtins")

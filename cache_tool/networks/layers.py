@@ -6,6 +6,11 @@ from torch import Tensor, nn
 from cache_tool.networks.architecture import UnitShape
 
 
+def as_vectors(maps: Tensor) -> Tensor:
+    """(N, C, H, W) to (N, positions, C). It is free for a channels-last tensor."""
+    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+
+
 def thin(maps: Tensor, stride: int) -> Tensor:
     """Every ``stride``-th row and column. Slicing the NHWC view keeps the gradient channels-last too."""
     if stride == 1:
@@ -15,7 +20,7 @@ def thin(maps: Tensor, stride: int) -> Tensor:
 
 def pool(maps: Tensor) -> Tensor:
     """Global average pooling. ``mean`` would divide the gradient after expanding it, into the wrong layout."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2).sum(1) / (maps.shape[2] * maps.shape[3])
+    return as_vectors(maps).sum(1) / (maps.shape[2] * maps.shape[3])
 
 
 class NormalisedConv(nn.Module):

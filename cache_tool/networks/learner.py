@@ -9,23 +9,18 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load, save
+from safetensors.torch import load
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 from torch.optim.sgd import sgd
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import WEIGHTS
 from cache_tool.artifacts.job import Job
 from cache_tool.errors import CachetoolError
 from cache_tool.files import write_whole
 from cache_tool.networks.devices import mixed_precision
-
-
-def serialise(tensors: dict[str, Tensor]) -> bytes:
-    return save(
-        {name: value.detach().cpu().clone(memory_format=torch.contiguous_format) for name, value in tensors.items()}
-    )
+from cache_tool.networks.weights import save_weights, serialise
+from cache_tool.tables import write_csv
 
 
 @dataclass
@@ -103,9 +98,10 @@ class Learner:
         extra = {"progress": torch.from_numpy(np.frombuffer(position, np.uint8).copy())}
         write_whole(self._checkpoint, serialise(self._state() | extra))
 
-    def save_weights(self) -> None:
+    def finish(self) -> None:
         self.require_finite()
-        write_whole(self.job.folder / WEIGHTS, serialise(self.network.state_dict()))
+        save_weights(self.network, self.job.folder)
+        write_csv(self.job.folder / "curve.csv", self.curve)
 
 
 def _order(tensor: Tensor) -> list[int]:

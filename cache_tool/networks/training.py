@@ -14,7 +14,6 @@ from cache_tool.networks.feeds import Draw, Feed, in_order
 from cache_tool.networks.learner import Learner
 from cache_tool.networks.predictions import save_predictions
 from cache_tool.recipe import Schedule
-from cache_tool.tables import write_csv
 
 CHECKPOINT_SECONDS = 120  # Also at the end of every epoch.
 NORM_IMAGES = 2048
@@ -122,8 +121,7 @@ def fit(learners: Sequence[Learner], feed: Feed, schedule: Schedule, seed: int, 
                     learner.save_checkpoint()
     summaries = []
     for learner, predicted in zip(learners, score(learners, NORM_IMAGES, np.arange(len(labels))), strict=True):
-        learner.save_weights()
-        write_csv(learner.job.folder / "curve.csv", learner.curve)
+        learner.finish()
         summary = save_predictions(learner.job.folder, predicted[None], labels)
         summaries.append(summary | {"images_per_second": schedule.epochs * count / learner.seconds})
     return summaries

@@ -15,7 +15,8 @@ from PIL import Image, ImageDraw
 import cache_tool
 import followup
 from cache_tool import CachetoolError, DamageError
-from cache_tool.cache.quantising import as_vectors, quantise
+from cache_tool.cache.quantising import quantise
+from cache_tool.networks.layers import as_vectors
 from tests.kit import TINY, flip_bit, relative_error
 
 
