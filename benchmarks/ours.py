@@ -54,7 +54,7 @@ def base_epoch(workspace, erf):
     trial, job = _opened(workspace, erf)
     network = cache_tool.BaseNet(erf, trial.dataset.classes, trial.recipe.width)
     feed = ImageFeed(job.parent(trial.images).path, trial.source.preprocessing, True, DEVICE)
-    return _epochs([Learner("", network, job, network)], feed, trial, 3 * trial.source.load.macs)
+    return _epochs([Learner("", network, job, network.forward_distinct)], feed, trial, 3 * trial.source.load.macs)
 
 
 def evict(folder):

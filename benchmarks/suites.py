@@ -16,8 +16,9 @@ from cache_tool.recipe import PRESETS
 from cache_tool.store import ArrayReader
 
 THREE = ["spatial", "pointwise", "scrambled"]
-# Enough steps to leave the initial weights, which amplify rounding errors far more than trained ones do.
-BRIEFLY = ("--epochs", 2, "--batch", 8, "--learning-rate", 0.05, "--views", 4)
+# Barely trained weights amplify rounding, and would send extraction back to float32.
+TRAINED = ("--epochs", 5, "--batch", 16, "--learning-rate", 0.03, "--views", 1)
+LITTLE_MEMORY = {"CACHETOOL_MEMORY_GB": "0.1"}
 RESNET = {"backbone": "timm:resnet50.a1_in1k", "layer": "layer3"}
 
 
@@ -31,9 +32,9 @@ def _share(timing, avx2=False):
 
 
 def _paper(inputs, erf, kind="sketches"):
-    """320 images at paper size, and a briefly trained base with its cache."""
-    images = inputs.images(kind, 320)
-    return images, inputs.workspace(kind, images, *BRIEFLY, then=[("extract", "--erf", erf)])
+    """1,280 images at paper size, and a base trained on them, with its cache."""
+    images = inputs.images(kind, 1280)
+    return images, inputs.workspace(kind, images, *TRAINED, then=[("extract", "--erf", erf)])
 
 
 def _fidelity(timing):
@@ -61,65 +62,55 @@ def _baselines(task, erf, images, repeats, environment=None, stock=16, **more):
     return {"tuned": tuned, "stock": measure("baselines.stock", repeats=1, warm=False, count=stock, **options)}
 
 
-def _main_job(inputs, erf, repeats, environment=None):
-    images, workspace = _paper(inputs, erf)
-    name, common = f"ERF{erf}" + ", AVX2" * bool(environment), {"repeats": repeats, "environment": environment}
-    few = inputs.workspace("few", inputs.images("sketches", 80), "--epochs", 1, then=[("train", "--erf", 11)])
-    ours = measure("ours.base_epoch", workspace=few, erf=erf, warm=3, **common)  # Until the heap stops growing.
+def _main_job(inputs, erf, kind, repeats, environment=None):
+    images, workspace = _paper(inputs, erf, kind)
+    name, common = f"ERF{erf}, {kind}" + ", AVX2" * bool(environment), {"repeats": repeats, "environment": environment}
+    few = inputs.workspace(f"few-{kind}", inputs.images(kind, 80), "--epochs", 1, then=[("train", "--erf", 11)])
+    ours = measure("ours.base_epoch", workspace=few, erf=erf, warm=4, **common)  # Until the heap stops growing.
     against = _baselines("train", erf, images, **common)
-    yield f"Base training, {name}", ours, against, _share(ours, bool(environment))
+    yield f"Base training, {name}", ours, against, _share(ours, bool(environment)) if kind == "photos" else ""
     ours, note = _extraction(workspace=workspace, erf=erf, warm=False, **common)
     yield f"Extraction, {name}", ours, _baselines("extract", erf, images, **common), note
-    ours, against = (
-        measure("ours.followup_epoch", workspace=workspace, erf=erf, conditions=["spatial"], **common),
-        _baselines("spatial", erf, images, **common, stock=32),
-    )
+    options = {"workspace": workspace, "erf": erf, "conditions": ["spatial"]}
+    ours = measure("ours.followup_epoch", **options, **common)
+    against = _baselines("spatial", erf, images, **common, stock=32)
     yield f"Follow-up epoch, {name}", ours, against, _share(ours, bool(environment))
     if erf == 11 and not environment:
-        for cold in (False, True):
-            small = {"CACHETOOL_MEMORY_GB": "0.1"}
-            ours = measure(
-                "ours.followup_epoch", workspace=workspace, erf=11, conditions=["spatial"], cold=cold, environment=small
-            )
-            disk = (
-                f", {ours.rate / measure('ours.disk', workspace=workspace).rate:.0%} of the disk's rate" if cold else ""
-            )
-            yield "Follow-up epoch, streamed" + " from a cold disk" * cold, ours, against, _share(ours) + disk
+        ours = measure("ours.followup_epoch", **options, environment=LITTLE_MEMORY)
+        yield "The same, streamed", ours, against, _share(ours)
+        ours = measure("ours.followup_epoch", **options, cold=True, environment=LITTLE_MEMORY)
+        disk = ours.rate / measure("ours.disk", workspace=workspace).rate
+        yield "The same, from a cold disk", ours, against, f"{_share(ours)}, {disk:.0%} of the disk's rate"
 
 
 def main(inputs):
     """Base training, extraction and a follow-up epoch: ERF11 at paper size, medians of five."""
-    yield from _main_job(inputs, 11, 5)
+    for kind in ("sketches", "photos"):
+        yield from _main_job(inputs, 11, kind, 5)
 
 
 def wider(inputs):
-    """The same for ERF47 and ERF227, once each."""
+    """The same for ERF47 and ERF227 on photos, once each."""
     for erf in (47, 227):
-        yield from _main_job(inputs, erf, 1)
+        yield from _main_job(inputs, erf, "photos", 1)
 
 
 def avx2(inputs):
-    """The same for ERF11, on a CPU restricted to AVX2 and float32."""
-    yield from _main_job(inputs, 11, 1, AVX2)
+    """The same for ERF11 on photos, on a CPU restricted to AVX2 and float32."""
+    yield from _main_job(inputs, 11, "photos", 1, AVX2)
 
 
 def conditions(inputs):
-    """The pointwise follow-up, the three trained conditions together, and photos."""
-    images, workspace = _paper(inputs, 11)
+    """The pointwise follow-up, and the three trained conditions together."""
     for name, ours, theirs in (
-        ("Pointwise", ["pointwise"], "pointwise"),
-        ("Three conditions", THREE, "spatial+pointwise+spatial"),
+        ("Pointwise epoch", ["pointwise"], "pointwise"),
+        ("Epoch of three conditions", THREE, "spatial+pointwise+spatial"),
     ):
-        timing = measure("ours.followup_epoch", repeats=3, workspace=workspace, erf=11, conditions=ours)
-        against = {"tuned": measure("baselines.tuned", repeats=3, task=theirs, erf=11, images=images)}
-        yield f"{name} epoch, ERF11", timing, against, _share(timing)
-    ours, note = _extraction(repeats=1, warm=False, workspace=_paper(inputs, 11, "photos")[1], erf=11)
-    yield (
-        "Extraction, ERF11, photos",
-        ours,
-        {"tuned": measure("baselines.tuned", repeats=3, task="extract", erf=11, images=images, count=32)},
-        note,
-    )
+        for kind in ("sketches", "photos"):
+            images, workspace = _paper(inputs, 11, kind)
+            timing = measure("ours.followup_epoch", repeats=1, workspace=workspace, erf=11, conditions=ours)
+            against = {"tuned": measure("baselines.tuned", repeats=3, task=theirs, erf=11, images=images)}
+            yield f"{name}, ERF11, {kind}", timing, against, _share(timing) if kind == "photos" else ""
 
 
 def backbone(inputs):

@@ -159,7 +159,8 @@ class Base(Source):
             network = BaseNet(**settings)
         with computing(job.device) as device:
             feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
-            (summary,) = fit([Learner(self.title, network, job, network)], feed, self.schedule, self.seed, device)
+            learner = Learner(self.title, network, job, network.forward_distinct)
+            (summary,) = fit([learner], feed, self.schedule, self.seed, device)
         return summary | {"network": settings}
 
 

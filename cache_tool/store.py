@@ -30,9 +30,13 @@ def create_array(path: Path, dimensions: dict[str, int], dtype: str, shard_rows:
     """Describe an array. ``chunk`` gives a chunk's first lengths; it spans the other dimensions."""
     shape = list(dimensions.values())
     plain = {"name": "bytes", "configuration": {"endian": "little"}}
+    compressor = {"name": "zstd", "configuration": {"level": 1, "checksum": False}}
+    if dtype == "int16":  # High and low bytes go apart. Unused high bytes then cost nothing.
+        settings = {"cname": "zstd", "clevel": 1, "shuffle": "shuffle", "typesize": 2, "blocksize": 1 << 21}
+        compressor = {"name": "blosc", "configuration": settings}
     sharding = {
         "chunk_shape": [*chunk, *shape[len(chunk) :]],
-        "codecs": [plain, {"name": "zstd", "configuration": {"level": 1, "checksum": False}}, {"name": "crc32c"}],
+        "codecs": [plain, compressor, {"name": "crc32c"}],
         "index_codecs": [plain, {"name": "crc32c"}],
         "index_location": "end",
     }

@@ -13,7 +13,7 @@ from cache_tool.cache.quantising import Coded
 from cache_tool.cache.reading import CachedSplit, OpenCache
 from cache_tool.networks.devices import send, staged
 from cache_tool.networks.feeds import Draw, ImageFeed
-from cache_tool.networks.layers import as_vectors
+from cache_tool.networks.positions import as_vectors
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from cache_tool.networks.architecture import take_strides_early
-from cache_tool.networks.layers import Unit, as_vectors, pool, thin
+from cache_tool.networks.layers import Trunk, Unit
+from cache_tool.networks.positions import as_vectors, pool, thin
 from followup.shapes import followup_units
 
 
@@ -21,7 +22,7 @@ class FollowUpNet(nn.Module):
     ) -> None:
         super().__init__()
         self.stride, units = take_strides_early(followup_units(kind, channels, width or channels, strides))
-        self.units = nn.Sequential(*map(Unit, units))
+        self.units = Trunk(*map(Unit, units))
         self.standardise = nn.Identity() if units else nn.BatchNorm1d(channels, affine=False)
         self.classifier = nn.Linear(units[-1].outputs if units else channels, classes)
         self.to(memory_format=torch.channels_last)
@@ -31,10 +32,10 @@ class FollowUpNet(nn.Module):
 
     def forward_thinned(self, maps: Tensor) -> Tensor:
         """Logits from only the positions that the network reads: every ``stride``-th row and column."""
-        return self.classifier(self.standardise(pool(self.units(maps))))
+        return self.classifier(self.standardise(self.units.pooled(maps)))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return self.forward_thinned(thin(maps, self.stride))
+        return self.classifier(self.standardise(pool(self.forward_features(maps))))
 
 
 class Permute(nn.Module):

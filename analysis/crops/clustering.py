@@ -16,7 +16,7 @@ from cache_tool.data.centres import centre_crops
 from cache_tool.data.steps import INDEX
 from cache_tool.exhibits import exhibiting
 from cache_tool.networks.devices import computing
-from cache_tool.networks.layers import pool
+from cache_tool.networks.positions import pool
 
 CLUSTERS, SHOWN = 5, 8
 

@@ -21,7 +21,7 @@ from cache_tool.files import require_disk
 from cache_tool.networks.devices import computing, inference_batch, send
 from cache_tool.networks.feeds import to_images
 from cache_tool.networks.freezing import freeze, probe
-from cache_tool.networks.layers import as_vectors, pool
+from cache_tool.networks.positions import as_vectors, pool
 
 BUFFER_BYTES = 2_800_000_000  # With torch beside it, under 4 GB. The paper's largest layer takes 2.6 GB.
 

@@ -105,13 +105,19 @@ def contrast_range(rows: Rows, layer: str) -> dict[str, Any]:
 def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dict[str, Any]) -> None:
     if not rows:
         exhibits.add(
-            "contrast", " ".join(["Too few classes or images for this comparison.", *groups["notes"]]), [], None
+            "contrast",
+            " ".join(["Too few classes or distinct images for this comparison.", *groups["notes"]]),
+            [],
+            None,
         )
         return
     figure, (pair,) = panels(1, 2, 5.6, 2.6, sharey=True)
     sentences = []
     for axes, (layer, name) in zip(pair, _LAYERS.items(), strict=True):
         values = [row["difference"] for row in rows if row["layer"] == layer]
+        if not values:
+            axes.set(title=name, xticks=[], xlabel="The distances do not vary")
+            continue
         axes.hist(values, 30, range=(min(-0.01, *values), max(0.01, *values)), color=COLOURS["base"])
         axes.axvline(0, color=COLOURS["test-global"], linewidth=1)
         axes.set(title=name, xlabel="R², sensitive - insensitive")
@@ -120,7 +126,7 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
     pair[0].set_ylabel("Repeats")
     caption = (
         f"R² between {narrow} and {wide} on the {groups['classes'] // 2} most sensitive classes, less that on as many "
-        f"least sensitive ones: {', '.join(sentences)}. The ranges hold 95% of {len(rows) // 2} samples of images."
+        f"least sensitive ones: {', '.join(sentences)}. The ranges hold 95% of the samples of images."
     )
     exhibits.add("contrast", caption, rows, figure)
 

@@ -20,7 +20,7 @@ from cache_tool.exhibits import exhibiting
 from cache_tool.files import checksum
 from cache_tool.request import widest
 from cache_tool.store import ArrayReader
-from cache_tool.tables import Row, write_csv
+from cache_tool.tables import Row, distinct, write_csv
 
 Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
 POOLED = ("gap", "softmax")
@@ -68,7 +68,10 @@ def _explained(layers: Layers, reference: str) -> list[Row]:
 
 
 def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row]) -> list[Row]:
-    """R-squared between two RDMs on fresh samples of each group's images, cut from the RDMs of all of them."""
+    """R-squared between two RDMs on fresh samples of each group's images, cut from the RDMs of all of them.
+
+    A sample on which an RDM is constant, as a confident softmax makes it inside one class, has none and is left out.
+    """
     members: dict[str, dict[str, list[int]]] = {group: {} for group in GROUPS}
     for place, image in enumerate(stimuli):
         members[image["group"]].setdefault(image["class"], []).append(place)
@@ -78,10 +81,12 @@ def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row])
         for group, classes in members.items():
             sizes = [min(CONTRAST_PER_CLASS, max(3, len(pool) // 2)) for pool in classes.values()]
             drawn = np.concatenate([rng.permutation(p)[:n] for p, n in zip(classes.values(), sizes, strict=True)])
-            if len(drawn) < 3:
-                return []
-            row[group] = compare(*(one[drawn[:, None], drawn] for one in (narrow, wide)), resamples=0).score ** 2
-        rows.append(row | {"difference": row["sensitive"] - row["insensitive"]})
+            first, second = (one[drawn[:, None], drawn] for one in (narrow, wide))
+            if len(drawn) < 3 or not all(np.ptp(one[np.triu_indices(len(drawn), 1)]) for one in (first, second)):
+                break
+            row[group] = compare(first, second, resamples=0).score ** 2
+        else:
+            rows.append(row | {"difference": row["sensitive"] - row["insensitive"]})
     return rows
 
 
@@ -137,7 +142,7 @@ def summarise(step: Similarity, job: Job) -> Summary:
                 for layer in (POOLED if pooled else ())
                 for row in class_contrast(pooled[narrow, layer], pooled[reference, layer], groups.read_json(STIMULI))
             ]
-            summary["contrast"] = [figures.contrast_range(rows, layer) for layer in POOLED] if rows else []
+            summary["contrast"] = [figures.contrast_range(rows, layer) for layer in distinct(rows, "layer")]
             summary["notes"] = [] if rows else groups.summary["notes"]
             figures.contrast(exhibits, rows, narrow, reference, groups.summary)
         if step.references:

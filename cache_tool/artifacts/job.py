@@ -15,10 +15,11 @@ from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, WEIGHTS, Artifact
 from cache_tool.artifacts.runner import Runner
 from cache_tool.artifacts.step import Step, Summary, to_record
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.files import checksum, files_under, locked, sync, write_json
+from cache_tool.files import checksum, files_under, locked, sync, write_json, write_whole
 from cache_tool.version import VERSION
 
 SCRATCH = ".scratch"
+LINEAGE = "lineage.json"
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Job:
     def resume(cls, workspace: Workspace, folder: Path, lineage: dict[str, str], device: str, runner: Runner) -> "Job":
         """Open a draft. What it holds is kept only if it came from the same weights."""
         job = cls(workspace, folder, device, runner)
-        origin = job.scratch / "lineage.json"
+        origin = job.scratch / LINEAGE
         if folder.exists() and (not origin.exists() or json.loads(origin.read_bytes()) != lineage):
             shutil.rmtree(folder)
         write_json(origin, lineage)
@@ -63,6 +64,14 @@ class Job:
             for _ in self.runner.map(tasks):
                 advance(1)
         return [json.loads(self._record(name).read_bytes())["summary"] for name in parts]
+
+    def start_again(self) -> None:
+        """Empty the draft. Its lineage goes first, so that a draft that is left half emptied is not resumed."""
+        origin = self.scratch / LINEAGE
+        lineage = origin.read_bytes()
+        origin.unlink()
+        shutil.rmtree(self.folder)
+        write_whole(origin, lineage)
 
     def _record(self, name: str) -> Path:
         return self.scratch / "parts" / f"{name}.json"

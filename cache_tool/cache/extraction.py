@@ -7,12 +7,13 @@ from functools import partial
 import numpy as np
 import torch
 from numcodecs import Zstd
+from torch import Tensor
 
 from cache_tool import machine, progress, store
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Summary
-from cache_tool.cache.precision import FastSource, Precision, not_finite, sample_images
-from cache_tool.cache.quantising import ARRAYS, DTYPES, quantise
+from cache_tool.cache.precision import BOUND, FastSource, Precision, not_finite, sample_images
+from cache_tool.cache.quantising import ARRAYS, DTYPES
 from cache_tool.cache.steps import Cache
 from cache_tool.data.splitting import SPLITS
 from cache_tool.data.steps import INDEX
@@ -21,6 +22,7 @@ from cache_tool.networks.devices import computing, staged
 from cache_tool.networks.feeds import centred, crop, random_places, to_images
 
 SHARDS_PER_PART = 4
+OUTLIER = "outlier"  # A scratch file that tells all workers that 8 bits have failed a map.
 
 
 def view_places(step: Cache, split: str, count: int) -> np.ndarray:
@@ -36,11 +38,26 @@ def view_places(step: Cache, split: str, count: int) -> np.ndarray:
 
 def extract_maps(step: Cache, job: Job) -> Summary:
     (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, step)})
-    precision = Precision(*found["precision"])
-    if precision.bits != step.bits:
-        progress.listener.note(f"{step.source.label} has outliers, so its maps need 16 bits to stay within 1%.")
+    precision = Precision(**found["precision"])
+    seconds = _write_cache(step, job, precision, found["bytes"])
+    if (job.scratch / OUTLIER).exists():  # The sample had none, and an array has one type throughout.
+        precision = precision.widened()
+        job.start_again()
+        job.record_part("precision", found | {"precision": precision._asdict()}, {})
+        seconds = _write_cache(step, job, precision, found["bytes"])
+    return {
+        "images_per_second": step.maps / seconds,
+        "precision": precision._asdict(),
+        "float32_bytes": 4 * step.maps * math.prod(step.source.map_shape),
+    }
+
+
+def _write_cache(step: Cache, job: Job, precision: Precision, map_bytes: float) -> float:
+    """Returns the seconds of the loop."""
+    if precision.fitted:
+        progress.listener.note(f"Some maps of {step.source.label} need more than 8 bits to stay within 1%.")
     written = sum(file.stat().st_size for file in files_under(job.folder))
-    require_disk(job.folder, 1.1 * step.maps * found["bytes"] - written, f"The cache of {step.title}")
+    require_disk(job.folder, 1.1 * step.maps * map_bytes - written, f"The cache of {step.title}")
     index = job.parent(step.dataset).read_json(INDEX)
     channels, height, width = step.source.map_shape
     dtype = DTYPES.get(precision.bits, "uint8")
@@ -68,11 +85,7 @@ def extract_maps(step: Cache, job: Job) -> Summary:
         seconds = sum(part["seconds"] for part in job.spread(f"Extracting {step.title}", parts))
     finally:
         _loaded.clear()
-    return {
-        "images_per_second": step.maps / seconds * min(job.runner.slots, len(parts)),
-        "precision": precision._asdict(),
-        "float32_bytes": 4 * step.maps * math.prod(step.source.map_shape),
-    }
+    return seconds / min(job.runner.slots, len(parts))
 
 
 _loaded: dict[object, FastSource] = {}  # The last source, so that a worker loads it once for all its parts.
@@ -93,12 +106,15 @@ def _calibrate(step: Cache, job: Job) -> Summary:
         images = sample_images(pixels, step.source.preprocessing, device)
         network = _network(step, job, device)
         precision = network.calibrate(images, step.bits, step.source.title)
-        codes = quantise(network(images[::2]), precision.bits).codes.contiguous().cpu().numpy()
+        codes = precision.code(network(images[::2])).codes.contiguous().cpu().numpy()
     size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
-    return {"precision": list(precision), "bytes": float(size)}
+    return {"precision": precision._asdict(), "bytes": float(size)}
 
 
 def _extract_part(step: Cache, precision: Precision, split: str, start: int, places: np.ndarray, job: Job) -> Summary:
+    outlier = job.scratch / OUTLIER
+    if outlier.exists():
+        return {"seconds": 0}
     pixels = store.ArrayReader(job.parent(step.images).path, f"{split}/pixels")
     writers = [store.ShardWriter(job.folder, f"{split}/{name}") for name in ARRAYS]
     views, shard, size = places.shape[1], writers[0].shard_rows, step.source.preprocessing.size
@@ -108,19 +124,19 @@ def _extract_part(step: Cache, precision: Precision, split: str, start: int, pla
         network.lower(precision.exact_share)
         began = time.perf_counter()
 
-        def read(first: int) -> torch.Tensor:
+        def read(first: int) -> Tensor:
             some = places[first : first + shard]
             images = pixels[start + first : start + first + len(some)]
             return staged(crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device)
 
         firsts = range(0, len(places), shard)
         for first, crops in zip(firsts, machine.ahead(read, firsts, int(device.type != "cpu")), strict=True):
-            arrays = _code_shard(network, crops, precision.bits, device)
-            if not np.isfinite(arrays[1]).all():  # 16-bit floats may have overflowed.
-                network.lower(1.0)
-                arrays = _code_shard(network, crops, precision.bits, device)
+            arrays, within = _code_shard(network, crops, precision, device)
             if not np.isfinite(arrays[1]).all():
                 raise not_finite(step.source.title)
+            if not within:
+                outlier.touch()
+                break
             shapes = ((height, width, channels), (channels,), (channels,))
             for writer, array, shape in zip(writers, arrays, shapes, strict=True):
                 writer.write(start + first, array.reshape(-1, views, *shape))
@@ -128,12 +144,26 @@ def _extract_part(step: Cache, precision: Precision, split: str, start: int, pla
     return {"files": files, "seconds": time.perf_counter() - began}
 
 
-def _code_shard(network: FastSource, crops: torch.Tensor, bits: int, device: torch.device) -> list[np.ndarray]:
-    """Codes, scales and offsets. Each batch is quantised while it is still in the processor's cache."""
-    shard: list[torch.Tensor] = []
-    for first in range(0, len(crops), network.batch):
-        coded = quantise(network(to_images(crops[first : first + network.batch], device)), bits)
-        shard = shard or [part.new_empty((len(crops), *part.shape[1:])) for part in coded]
-        for whole, part in zip(shard, coded, strict=True):
-            whole[first : first + len(part)] = part
-    return [whole.cpu().numpy() for whole in shard]
+def _code_shard(
+    network: FastSource, crops: Tensor, precision: Precision, device: torch.device
+) -> tuple[list[np.ndarray], bool]:
+    """Codes, scales and offsets, and whether every map is within the bound."""
+
+    def code(crops: Tensor, exact: bool) -> list[np.ndarray]:
+        """Each batch is quantised and checked while it is still in the processor's cache."""
+        shard: list[Tensor] = []
+        for first in range(0, len(crops), network.batch):
+            maps = network(to_images(crops[first : first + network.batch], device), exact=exact)
+            coded = precision.code(maps)
+            errors = coded.errors(maps) if precision.room else coded.scale.new_zeros(len(maps))
+            shard = shard or [part.new_empty((len(crops), *part.shape[1:])) for part in (*coded, errors)]
+            for whole, part in zip(shard, (*coded, errors), strict=True):
+                whole[first : first + len(part)] = part
+        return [whole.cpu().numpy() for whole in shard]
+
+    shard = _, scale, _, errors = code(crops, False)
+    # In float32 a map does not overflow, and has the whole bound for its quantisation.
+    if (again := (errors > precision.room) | ~np.isfinite(scale).all(1)).any():
+        for whole, part in zip(shard, code(crops[again], True), strict=True):
+            whole[again] = part
+    return shard[:3], errors.max() <= BOUND

@@ -8,13 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cache_tool.cache.quantising import quantise
+from cache_tool.cache.quantising import FITTED_ERROR, Coded, quantise
 from cache_tool.data.centres import centre
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import inference_batch, training_dtype
 from cache_tool.networks.feeds import to_images
 from cache_tool.networks.freezing import folded, lowered, packed, probe, relative_errors
-from cache_tool.networks.layers import as_vectors
 from cache_tool.recipe import Preprocessing
 from cache_tool.store import ArrayReader
 
@@ -28,6 +27,15 @@ class Precision(NamedTuple):
     exact_share: float  # Of the multiply-adds, from the input on, that are done in float32.
     bits: int
     error: float  # Of the sample's worst map.
+    room: float = 0  # The error that quantising may add to any one map. It is 0 where no map needs checking.
+    fitted: bool = False  # Whether each map uses only as many of the bits as it needs.
+
+    def widened(self) -> "Precision":
+        """For a cache in which 8 bits have failed some map."""
+        return self._replace(bits=16, room=0, fitted=True)
+
+    def code(self, maps: Tensor) -> Coded:
+        return quantise(maps, self.bits, fitted=self.fitted)
 
 
 def sample_images(pixels: ArrayReader, preprocessing: Preprocessing, device: torch.device) -> Tensor:
@@ -47,33 +55,32 @@ class FastSource:
         self._example = probe((1, 3, size, size)).to(device)
         self.batch = inference_batch(device, size)
         self._folded = folded(network, self._example)
-        self._share: float | None = None
-        self.lower(1.0)
+        self._network = self._exact = packed(self._folded, self._example)
+        self._share = 1.0
 
     def lower(self, exact_share: float) -> None:
         dtype = _low_dtype(self._example.device)
         share = 1.0 if dtype == torch.float32 else exact_share
         if share != self._share:
-            network = self._folded if share == 1 else lowered(self._folded, self._example, share, dtype)
-            self._network, self._share = packed(network, self._example), share
+            example = self._example
+            self._network = packed(lowered(self._folded, example, share, dtype), example) if share < 1 else self._exact
+            self._share = share
 
     @torch.no_grad()
-    def __call__(self, images: Tensor) -> Tensor:
-        maps = [self._network(some) for some in images.split(self.batch)]
+    def __call__(self, images: Tensor, *, exact: bool = False) -> Tensor:
+        maps = [(self._exact if exact else self._network)(some) for some in images.split(self.batch)]
         return torch.cat(maps) if len(maps) > 1 else maps[0]
 
     def calibrate(self, images: Tensor, bits: int, title: str) -> Precision:
         """Choose on a sample. 8 bits become 16 if outliers need them; fewer bits are the user's own choice."""
-        self.lower(1.0)
-        truth = self(images)
+        truth = self(images, exact=True)
         if not truth.isfinite().all():
             raise not_finite(title)
 
-        def worst(maps: Tensor, bits: int) -> float:
-            return float(relative_errors(quantise(maps, bits).values(), as_vectors(truth)).max())
-
-        bits = 16 if bits == 8 and worst(truth, 8) > QUANTISING_BOUND else bits
-        room = math.sqrt(BOUND**2 - worst(truth, max(bits, 8)) ** 2)  # Independent errors add as squares.
+        chosen, quantising = Precision(1.0, bits, 0), float(quantise(truth, max(bits, 8)).errors(truth).max())
+        if bits == 8 and quantising > QUANTISING_BOUND:
+            chosen, quantising = chosen.widened(), FITTED_ERROR
+        room = _left(min(quantising, QUANTISING_BOUND))
         passed = {1.0: truth}
 
         def passes(share: float) -> bool:
@@ -94,7 +101,14 @@ class FastSource:
             bisect_left(EXACT_SHARES, True, key=passes)
         share = min(passed)
         self.lower(share)
-        return Precision(share, bits, worst(passed[share], bits))
+        rounding = float(relative_errors(passed[share], truth).max())
+        chosen = chosen._replace(exact_share=share, room=_left(rounding) if chosen.bits == 8 else 0)
+        return chosen._replace(error=float(chosen.code(passed[share]).errors(truth).max()))
+
+
+def _left(error: float) -> float:
+    """What one error leaves of the bound. Independent errors add as squares."""
+    return math.sqrt(BOUND**2 - error**2)
 
 
 def not_finite(title: str) -> CachetoolError:

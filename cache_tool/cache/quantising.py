@@ -5,10 +5,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cache_tool.networks.layers import as_vectors
+from cache_tool.networks.freezing import relative_errors
+from cache_tool.networks.positions import as_vectors
 
 ARRAYS = ("features", "scale", "offset")  # The stored names of the parts of ``Coded``.
 DTYPES = {16: "int16", 32: "float32"}  # Any other number of bits is stored in uint8.
+FITTED_ERROR = 0.004
 
 
 class Coded(NamedTuple):
@@ -23,9 +25,16 @@ class Coded(NamedTuple):
         values = self.codes.to(torch.float32, copy=True)
         return torch.addcmul(offset, values, scale, out=values).to(dtype)
 
+    def errors(self, maps: Tensor) -> Tensor:
+        """Each map's relative L2 error against (N, C, H, W) ``maps``."""
+        return relative_errors(self.values(), as_vectors(maps))
 
-def quantise(maps: Tensor, bits: int) -> Coded:
-    """Code (N, C, H, W) maps. A constant channel comes back exactly; a non-finite one has a non-finite scale."""
+
+def quantise(maps: Tensor, bits: int, *, fitted: bool = False) -> Coded:
+    """Code (N, C, H, W) maps. A constant channel comes back exactly; a non-finite one has a non-finite scale.
+
+    ``fitted`` gives each map only as many of the levels as it needs, and at least 256. The rest compress away.
+    """
     vectors = as_vectors(maps).to(torch.float32, copy=True)
     low = vectors.amin(1)
     span = vectors.amax(1) - low
@@ -36,7 +45,11 @@ def quantise(maps: Tensor, bits: int) -> Coded:
     sums = vectors.sum(2)
     middle, place = sums.median(1)
     common = (sums == middle[:, None]).float().mean(1, keepdim=True) > 0.25
-    scale = span / (2**bits - 1 - common.float())
+    top = span.new_full((len(span), 1), 2**bits - 1)
+    if fitted:  # Rounding errors are uniform over a step, so their variance is a twelfth of its square.
+        needed = span.norm(dim=1) * (vectors.shape[1] / 12) ** 0.5 / (FITTED_ERROR * vectors.flatten(1).norm(dim=1))
+        top = top.minimum(needed.nan_to_num().ceil().clamp_min(255)[:, None])
+    scale = span / (top - common.float())
     inverse = torch.where(span > 1e-30, 1 / scale, 0)
     anchor = torch.where(common, vectors.take_along_dim(place[:, None, None], 1)[:, 0], low)
     low = anchor - ((anchor - low) * inverse).ceil() * scale

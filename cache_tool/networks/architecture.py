@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import pairwise
 
 from cache_tool.errors import one_of
 
@@ -28,6 +29,7 @@ class UnitShape:
     projects: bool
     stride: int  # In the first convolution and the shortcut.
     thinning: int = 1  # A later unit's stride, taken here: in the middle convolution and the shortcut.
+    gaps: tuple[int, int] = (1, 1)  # The stride and kernel of the next unit, if it steps over some of the output.
 
     @property
     def middle(self) -> int:
@@ -49,11 +51,15 @@ def take_strides_early(units: list[UnitShape]) -> tuple[int, list[UnitShape]]:
     A strided 1x1 convolution ignores most of its input. Its stride can move back through every pointwise
     layer, as far as the last convolution that looks at neighbours. Returns the stride left for the input.
     """
-    owed, moved = 1, []
+    owed, moved = 1, list[UnitShape]()
     for unit in reversed(units):
-        moved.append(replace(unit, stride=1, thinning=owed if unit.kernel > 1 else 1))
+        moved.insert(0, replace(unit, stride=1, thinning=owed if unit.kernel > 1 else 1))
         owed = unit.stride * (1 if unit.kernel > 1 else owed)
-    return owed, moved[::-1]
+    for place, (unit, reader) in enumerate(pairwise(moved)):
+        if reader.thinning > reader.kernel:  # ERF11's 3x3 at stride 4 reads 9 positions in 16.
+            moved[place] = replace(unit, gaps=(reader.thinning, reader.kernel))
+            moved[place + 1] = replace(reader, thinning=reader.kernel)
+    return owed, moved
 
 
 def scaled(channels: int, width: float) -> int:
@@ -72,6 +78,12 @@ def base_units(erf: int, width: float) -> list[UnitShape]:
 
 def reduced(side: int, stride: int) -> int:
     return -(-side // stride)
+
+
+def lines_read(side: int, stride: int, kernel: int) -> list[int]:
+    """The rows or columns that a padded convolution reads."""
+    reach = kernel // 2
+    return [n for middle in range(0, side, stride) for n in range(middle - reach, middle + reach + 1) if 0 <= n < side]
 
 
 @dataclass(frozen=True)
@@ -101,11 +113,12 @@ def units_load(units: list[UnitShape], height: int, width: int) -> Load:
     for unit in units:
         before = height * width * unit.middle
         height, width = reduced(height, unit.thinning), reduced(width, unit.thinning)
-        weights = (
-            unit.middle * (unit.middle * unit.kernel**2 + unit.outputs) + unit.projects * unit.inputs * unit.outputs
-        )
-        values = unit.middle + (1 + unit.projects) * unit.outputs
-        load += Load(before * unit.inputs + height * width * weights, before + height * width * values)
+        mixed = height * width * unit.middle
+        height, width = (len(lines_read(side, *unit.gaps)) for side in (height, width))
+        after = height * width * unit.outputs
+        macs = before * unit.inputs + mixed * unit.middle * unit.kernel**2
+        macs += after * (unit.middle + unit.projects * unit.inputs)
+        load += Load(macs, before + mixed + after * (1 + unit.projects))
     return load
 
 

@@ -1,6 +1,7 @@
 """The base: a ResNet whose last feature map sees only an ERF-sized patch of the image."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,13 +9,13 @@ from torch import Tensor, nn
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.errors import in_range
 from cache_tool.networks.architecture import base_units, take_strides_early
-from cache_tool.networks.layers import Head, NormalisedConv, Unit
+from cache_tool.networks.layers import Head, NormalisedConv, Trunk, Unit
 from cache_tool.networks.weights import load_weights, seeded
 
 
 class Stem(NormalisedConv):
-    def forward(self, maps: Tensor, added: Tensor | None = None) -> Tensor:
-        return super().forward(maps.mul(4).sub_(2))
+    def forward(self, maps: Tensor, *more: Any, **named: Any) -> Tensor:
+        return super().forward(maps.mul(4).sub_(2), *more, **named)
 
 
 class BaseNet(nn.Module):
@@ -29,7 +30,7 @@ class BaseNet(nn.Module):
         in_range("width", width, 0.01, 32, whole=False)
         units = base_units(erf, width)
         stride, units = (1, units) if dense else take_strides_early(units)
-        self.trunk = nn.Sequential(Stem(3, units[0].inputs, 3, stride), *map(Unit, units))
+        self.trunk = Trunk(Stem(3, units[0].inputs, 3, stride), *map(Unit, units))
         self.head = Head(units[-1].outputs, classes)
         self.to(memory_format=torch.channels_last)
 
@@ -39,6 +40,10 @@ class BaseNet(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         return self.head(self.forward_features(images))
+
+    def forward_distinct(self, images: Tensor) -> Tensor:
+        """The same logits and gradients, with less work where an image has blank areas."""
+        return self.head(self.trunk.pooled(images))
 
 
 def load_base(path: str | Path | Artifact, *, dense: bool = False) -> BaseNet:

@@ -4,15 +4,14 @@ import copy
 from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
-from cache_tool.networks.layers import NormalisedConv
-from cache_tool.networks.repeats import skipping_repeats
+from cache_tool.networks.layers import NormalisedConv, Trunk
 
 
 def probe(shape: tuple[int, ...]) -> Tensor:
@@ -22,6 +21,7 @@ def probe(shape: tuple[int, ...]) -> Tensor:
 
 def relative_errors(values: Tensor, truth: Tensor) -> Tensor:
     """Each image's relative L2 error. It is infinite where ``values`` are not finite."""
+    truth = truth.float()
     error = (values.float() - truth).flatten(1).norm(dim=1) / truth.flatten(1).norm(dim=1).clamp_min(1e-30)
     return error.nan_to_num(torch.inf)
 
@@ -47,7 +47,7 @@ def _if_same(candidate: nn.Module, network: nn.Module, example: Tensor) -> nn.Mo
     """A rewritten network, provided that it runs and gives the same output. Any module may come here."""
     rounding = max(torch.finfo(weight.dtype).eps for weight in (example, *network.parameters()))
     try:
-        error = relative_errors(candidate(example), network(example).float()).max()
+        error = relative_errors(candidate(example), network(example)).max()
         same = bool(error < max(1e-3, 10 * rounding))
     except (RuntimeError, AttributeError):
         same = False
@@ -94,17 +94,24 @@ def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torc
     return network
 
 
-def _packed_forward(conv: nn.Conv2d, shape: list[int], relu: bool) -> Callable[..., Tensor]:
+def _packed_forward(conv: nn.Conv2d, relu: bool, overwrite: bool) -> Callable[..., Tensor]:
     geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-    weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, shape)
     convolve, dtype, activation = torch.ops.mkldnn._convolution_pointwise, conv.weight.dtype, "relu" if relu else "none"
 
-    def forward(maps: Tensor, added: Tensor | None = None) -> Tensor:
+    # The layout depends on the input's shape, and going from one to another takes longer than the convolution.
+    @lru_cache(4)
+    def weight(shape: torch.Size) -> Tensor:
+        return torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, shape)
+
+    def forward(maps: Tensor, added: Tensor | None = None, repeats: object = None) -> Tensor:
+        layer = (weight(maps.shape), conv.bias, *geometry)
         if added is None:
-            return convolve(maps.to(dtype), weight, conv.bias, *geometry, activation, [], "")
-        return convolve.binary(
-            maps.to(dtype), added.to(dtype), weight, conv.bias, *geometry, "add", 1.0, activation, [], ""
-        )
+            return convolve(maps.to(dtype), *layer, activation, [], "")
+        if overwrite:
+            return torch.ops.mkldnn._convolution_pointwise_.binary(
+                added.to(dtype), maps.to(dtype), *layer, "add", 1.0, activation, [], ""
+            )
+        return convolve.binary(maps.to(dtype), added.to(dtype), *layer, "add", 1.0, activation, [], "")
 
     return forward
 
@@ -118,13 +125,17 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
     if example.device.type != "cpu" or not hasattr(torch.ops.mkldnn, "_reorder_convolution_weight"):
         return network
     candidate = copy.deepcopy(network)
-    for name, layer, given, _ in _calls(candidate, example):
-        if isinstance(layer, nn.Conv2d) and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
+    # What a unit adds is the output of the one before, which nothing else needs. A first unit's is the caller's.
+    inner = [unit.expand for trunk in candidate.modules() if isinstance(trunk, Trunk) for unit in list(trunk)[1:]]
+    for name, layer in candidate.named_modules():
+        if type(layer) is nn.Conv2d and layer.padding_mode == "zeros" and not isinstance(layer.padding, str):
             owner: Any = candidate.get_submodule(name.rpartition(".")[0])
             whole = type(owner) is NormalisedConv and isinstance(owner.norm, nn.Identity)
             replaced: Any = owner if whole else layer  # In our own layers, the addition and ReLU are fused too.
-            replaced.forward = _packed_forward(layer, [8, *given.shape[1:]], whole and owner.relu)
-    return _if_same(skipping_repeats(candidate), network, example)
+            replaced.forward = _packed_forward(layer, whole and owner.relu, owner in inner)
+    if isinstance(candidate, Trunk):
+        candidate.forward = candidate.infer  # type: ignore[method-assign]
+    return _if_same(candidate, network, example)
 
 
 def freeze(network: nn.Module, example: Tensor) -> nn.Module:

@@ -1,26 +1,33 @@
 """The layers that bases and follow-ups are made of. All of them keep tensors channels-last."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d
 
 from cache_tool.networks.architecture import UnitShape
+from cache_tool.networks.positions import as_rows, close_gaps, pool, thin
+from cache_tool.networks.repeats import Repeats, find_repeats
+
+WIDE = 256 * 1024  # Weights. A narrower layer gains nothing from ``_WideConv``.
 
 
-def as_vectors(maps: Tensor) -> Tensor:
-    """(N, C, H, W) to (N, positions, C). It is free for a channels-last tensor."""
-    return maps.permute(0, 2, 3, 1).flatten(1, 2)
+class _WideConv(torch.autograd.Function):
+    """A 1x1 convolution whose weight gradient is a matrix product: in bfloat16 on a CPU, a fifth faster."""
 
+    @staticmethod
+    def forward(context: Any, maps: Tensor, weight: Tensor) -> Tensor:
+        context.save_for_backward(maps, weight)
+        return conv2d(maps, weight)
 
-def thin(maps: Tensor, stride: int) -> Tensor:
-    """Every ``stride``-th row and column. Slicing the NHWC view keeps the gradient channels-last too."""
-    if stride == 1:
-        return maps
-    return maps.permute(0, 2, 3, 1)[:, ::stride, ::stride].contiguous().permute(0, 3, 1, 2)
-
-
-def pool(maps: Tensor) -> Tensor:
-    """Global average pooling. ``mean`` would divide the gradient after expanding it, into the wrong layout."""
-    return as_vectors(maps).sum(1) / (maps.shape[2] * maps.shape[3])
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor]:
+        maps, weight = context.saved_tensors
+        wanted = [context.needs_input_grad[0], False, False]
+        geometry = ([1, 1], [0, 0], [1, 1], False, [0, 0], 1)
+        by_maps = torch.ops.aten.convolution_backward(gradient, maps, weight, None, *geometry, wanted)[0]
+        return by_maps, (as_rows(gradient).T @ as_rows(maps)).view_as(weight)
 
 
 class NormalisedConv(nn.Module):
@@ -31,12 +38,17 @@ class NormalisedConv(nn.Module):
         self.conv = nn.Conv2d(inputs, outputs, kernel, stride, kernel // 2, bias=False)
         self.norm = nn.BatchNorm2d(outputs)
         self.relu = relu
+        self._wide = kernel == 1 and inputs * outputs >= WIDE
 
-    def forward(self, maps: Tensor, added: Tensor | None = None) -> Tensor:
-        maps = self.conv(maps)
-        # With fewer channels than a bfloat16 vector holds, the CPU's BatchNorm falls back to scalar code.
-        narrow = self.training and maps.dtype == torch.bfloat16 and maps.shape[1] < 16
-        maps = self.norm(maps.float() if narrow else maps)
+    def forward(self, maps: Tensor, added: Tensor | None = None, repeats: Repeats | None = None) -> Tensor:
+        low = self.norm.training and maps.is_cpu and torch.is_autocast_enabled("cpu")
+        if low and self._wide and maps.dtype == torch.bfloat16:
+            maps = _WideConv.apply(maps, self.conv.weight.to(maps.dtype))
+        else:
+            maps = self.conv(maps)
+        if low and maps.shape[1] < 16:  # With less than a bfloat16 vector, BatchNorm falls back to scalar code.
+            maps = maps.float()
+        maps = repeats.normalise(maps, self.norm) if repeats and self.norm.training else self.norm(maps)
         maps = maps if added is None else maps.add_(added)
         return maps.relu_() if self.relu else maps
 
@@ -48,16 +60,48 @@ class Unit(nn.Module):
         self.reduce = NormalisedConv(shape.inputs, shape.middle)
         self.mix = NormalisedConv(shape.middle, shape.middle, shape.kernel, shape.thinning)
         self.expand = NormalisedConv(shape.middle, shape.outputs)
-        self.shortcut = NormalisedConv(shape.inputs, shape.outputs, relu=False) if shape.projects else nn.Identity()
+        self.shortcut = NormalisedConv(shape.inputs, shape.outputs, relu=False) if shape.projects else None
 
-    def forward(self, maps: Tensor) -> Tensor:
+    def forward(self, maps: Tensor, repeats: Repeats | None = None) -> Tensor:
+        """With ``repeats``, ``maps`` holds only the distinct vectors."""
         maps = thin(maps, self.shape.stride)
-        shortcut = self.shortcut(thin(maps, self.shape.thinning))
-        return self.expand(self.mix(self.reduce(maps)), shortcut)
+        middle = close_gaps(self.mix(self.reduce(maps, repeats=repeats), repeats=repeats), *self.shape.gaps)
+        skipped = close_gaps(thin(maps, self.shape.thinning), *self.shape.gaps)
+        return self.expand(middle, self.shortcut(skipped, repeats=repeats) if self.shortcut else skipped, repeats)
+
+
+class Trunk(nn.Sequential):
+    """Layers in a row. Two methods run its closing 1x1 units only once for each distinct vector.
+
+    ``forward`` does not, so that users' hooks see whole maps and their gradients may differ between positions.
+    """
+
+    def _distinct(self, maps: Tensor) -> tuple[Tensor, Repeats | None]:
+        layers, closing = list(self), list[nn.Module]()
+        while layers and isinstance(last := layers[-1], Unit) and last.shape.kernel == last.shape.stride == 1:
+            closing.insert(0, layers.pop())
+        for layer in layers:
+            maps = layer(maps)
+        repeats = find_repeats(maps) if closing else None
+        maps = repeats.select(maps) if repeats else maps
+        for layer in closing:
+            maps = layer(maps, repeats)
+        return maps, repeats
+
+    def pooled(self, maps: Tensor) -> Tensor:
+        """``pool(self(maps))``, with the same gradients and BatchNorm statistics."""
+        maps, repeats = self._distinct(maps)
+        return repeats.pool(maps) if repeats else pool(maps)
+
+    @torch.no_grad()
+    def infer(self, maps: Tensor) -> Tensor:
+        """``self(maps)``, without gradients."""
+        maps, repeats = self._distinct(maps)
+        return repeats.restore(maps) if repeats else maps
 
 
 class Head(nn.Linear):
-    """Global average pooling and a linear classifier."""
+    """A linear classifier of maps, which it pools, or of pooled vectors."""
 
-    def forward(self, maps: Tensor) -> Tensor:
-        return super().forward(pool(maps))
+    def forward(self, features: Tensor) -> Tensor:
+        return super().forward(pool(features) if features.ndim == 4 else features)

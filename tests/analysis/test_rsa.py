@@ -107,3 +107,10 @@ def test_the_class_comparison_finds_the_group_on_which_models_disagree():
     stimuli = [{"group": ("sensitive", "insensitive")[n // 40], "class": n // 20} for n in range(80)]
     rows = class_contrast(analysis.rdm(narrow), analysis.rdm(wide), stimuli)
     assert len({row["difference"] for row in rows}) == 100 and max(row["difference"] for row in rows) < -0.9
+
+
+def test_a_group_whose_distances_do_not_vary_has_no_contrast_and_raises_nothing():
+    narrow = np.random.default_rng(0).normal(size=(12, 4))
+    confident = np.repeat(np.eye(4)[:2], 6, 0)
+    stimuli = [{"group": ("sensitive", "insensitive")[n // 6], "class": n // 6} for n in range(12)]
+    assert class_contrast(analysis.rdm(narrow), analysis.rdm(confident), stimuli) == []

@@ -1,7 +1,9 @@
 import pickle
 import shutil
+import sys
 from types import SimpleNamespace
 
+import cloudpickle
 import dask.array
 import numpy as np
 import pytest
@@ -16,8 +18,8 @@ import cache_tool
 import followup
 from cache_tool import CachetoolError, DamageError
 from cache_tool.cache.quantising import quantise
-from cache_tool.networks.layers import as_vectors
-from tests.kit import TINY, flip_bit, relative_error
+from cache_tool.networks.positions import as_vectors
+from tests.kit import TINY, centre_crops, flip_bit, relative_error
 
 
 def sketches(root):
@@ -53,6 +55,37 @@ def test_plain_zarr_reads_each_views_float32_map_in_its_row(
         truth = base.forward_features(torch.from_numpy(np.stack(crops)).permute(0, 3, 1, 2) / 255).detach()
         maps = split["features"][:] * split["scale"][:][:, :, None, None] + split["offset"][:][:, :, None, None]
         assert relative_error(maps.reshape(len(crops), -1), truth.permute(0, 2, 3, 1)) < bound
+
+
+class Spiked(torch.nn.Conv2d):
+    """A red image gets one huge vector, beside which 8 bits lose the rest of its map."""
+
+    def forward(self, images):
+        maps = super().forward(images)
+        maps[:, :, 0, 0] += 60 * (images[:, 0] - images[:, 1]).mean((1, 2)).gt(0.5)[:, None]
+        return maps
+
+
+@pytest.mark.parametrize("workers", [None, 2])
+def test_one_map_outside_the_sample_that_needs_more_bits_gets_them(workspace, images, tmp_path, monkeypatch, workers):
+    monkeypatch.setattr("cache_tool.store.SHARD_BYTES", 30_000)
+    root = shutil.copytree(images, tmp_path / "images")
+    cache_tool.add_data(workspace, "d", root, **TINY)
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(Spiked(3, 8, 1))
+    plain = cache_tool.extract(workspace, "d", backbone=model, layer="0")
+    victim = root / cache_tool.open_cache(plain).test.paths[-1]  # The sample has training images only.
+    Image.fromarray(np.asarray(Image.open(victim)) // 3 + np.array([170, 0, 0], np.uint8)).save(victim)
+    if workers:
+        cloudpickle.register_pickle_by_value(sys.modules[__name__])
+    artifact = cache_tool.extract(workspace, "d", backbone=model, layer="0", workers=workers)
+    test = zarr.open_group(artifact.path, mode="r")["test"]
+    maps = test["features"][:] * test["scale"][:][:, :, None, None] + test["offset"][:][:, :, None, None]
+    truth = model(centre_crops(root, test["paths"][:].tolist())).detach()
+    assert quantise(truth, 8).errors(truth).max() > 0.01 > relative_error(maps, truth.permute(0, 2, 3, 1))
+    assert (plain.summary["precision"]["bits"], artifact.summary["precision"]["bits"]) == (8, 16)
+    assert artifact.manifest["bytes"] < 1.2 * plain.manifest["bytes"]
+    assert cache_tool.verify(workspace) == []
 
 
 def test_open_cache_xarray_and_dask_agree(finished):

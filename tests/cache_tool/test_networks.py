@@ -69,9 +69,24 @@ def test_blank_positions_are_computed_once_with_the_same_result(erf):
     images = torch.ones(3, 3, 160, 152)
     images[:, :, 40:44, 20:90] = torch.rand(3, 3, 4, 70)
     frozen, computed = freeze(ours.trunk, images[:1]), []
-    frozen[-1].layers.register_forward_pre_hook(lambda layers, given: computed.append(given[0][:, 0].numel()))
+    frozen[-1].register_forward_pre_hook(lambda layers, given: computed.append(given[0][:, 0].numel()))
     torch.testing.assert_close(frozen(images), textbook[:-3](images))
     assert computed[0] < 3 * 20 * 19 / 3
+
+
+def test_a_frozen_network_leaves_its_input_alone():
+    maps = torch.rand(2, 32, 6, 6).contiguous(memory_format=torch.channels_last)
+    before, network = maps.clone(), FollowUpNet(32, 5, "pointwise").eval()
+    torch.testing.assert_close(freeze(network, maps)(maps), network(before))
+    assert maps.equal(before)
+
+
+@pytest.mark.parametrize("size", range(17, 25))
+def test_erf11_closes_its_gaps_at_any_size(size):
+    torch.manual_seed(size)
+    ours, textbook = with_same_weights(BaseNet(11, 5, 0.125), textbook_base(11, 5, 0.125))
+    images = torch.rand(2, 3, size, 41 - size)
+    torch.testing.assert_close(ours.forward_features(images), textbook[:-3](images))
 
 
 @pytest.mark.parametrize("kind", ["spatial", "pointwise"])
