@@ -6,7 +6,8 @@ __all__, __getattr__ = exports(
     __name__,
     {
         "commands": ["classes", "mirc", "rsa"],
-        "crops.search": ["Mirc", "find_mircs"],
+        "crops.finding": ["find_mircs"],
+        "crops.search": ["Mirc"],
         "demonstration": ["demo"],
         "reporting.page": ["report"],
         "similarity.comparing": ["compare", "noise_ceiling"],

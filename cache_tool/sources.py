@@ -58,6 +58,10 @@ class Source(Step):
             "and scrambling understates their use."
         )
 
+    def density(self, dataset: Dataset) -> float:
+        """For estimates: how little its maps compress. A wide field sees something even on blank paper."""
+        return max(dataset.density, min(0.9, 1.5 * self.field / self.preprocessing.size))
+
     def followup_shape(self, width: float) -> tuple[int, int]:
         """The channels of its follow-ups at a recipe's width, and how many spatial units have a stride."""
         raise NotImplementedError
@@ -125,7 +129,7 @@ class Base(Source):
     @property
     def cost(self) -> Cost:
         parameters = architecture.base_parameters(self.erf, self.width, self.dataset.classes)
-        return Cost(training_work(self.load, self.dataset, self.schedule), 4 * parameters)
+        return Cost(training_work(self.load, self.dataset, self.schedule, self.density(self.dataset)), 4 * parameters)
 
     def followup_shape(self, width: float) -> tuple[int, int]:
         return self.map_shape[0], 2
@@ -164,9 +168,10 @@ class Base(Source):
         return summary | {"network": settings}
 
 
-def training_work(load: Load, dataset: Dataset, schedule: Schedule) -> float:
-    """Seconds on one core to train and score a network, its learning curve included."""
+def training_work(load: Load, dataset: Dataset, schedule: Schedule, density: float = 1) -> float:
+    """Seconds on one core to train and score a network. Give the ``density`` if it skips repeated vectors."""
+    share = min(1, 0.3 + 2 * density)
     curve = min(256, dataset.train) + min(512, dataset.test)
     scored = schedule.epochs * curve + min(2048, dataset.train) + dataset.test
     overhead = 8e-3 / schedule.batch  # Python's share of a step.
-    return 2 + schedule.epochs * dataset.train * (load.training + overhead) + 2 * scored * load.inference
+    return 2 + schedule.epochs * dataset.train * (share * load.training + overhead) + share * scored * load.inference

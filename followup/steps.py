@@ -77,9 +77,9 @@ class FollowUp(Step):
         dataset, schedule = self.trial.dataset, self.trial.recipe.schedule
         recompute = 0 if self.cached else 1.1 * schedule.epochs * dataset.train * self.trial.source.load.inference
         weights = {"linear": 0, "pointwise": 9.5}.get(str(self.network), 26) * self.shape[0] ** 2
-        return Cost(
-            training_work(self.load, dataset, schedule) + recompute, weights + 4 * self.shape[0] * dataset.classes
-        )
+        density = self.trial.source.density(dataset) if self.network == "pointwise" else 1
+        work = training_work(self.load, dataset, schedule, density) + recompute
+        return Cost(work, weights + 4 * self.shape[0] * dataset.classes)
 
     @staticmethod
     def compute_together(steps: Sequence["FollowUp"], jobs: Sequence[Job]) -> list[Summary]:

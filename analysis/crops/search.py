@@ -5,11 +5,10 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import interpolate
 
-from cache_tool.errors import InputError, in_range
-from cache_tool.networks.devices import inference_batch, true_float32
+from cache_tool.errors import InputError
 
 LEVELS = 10
 Box = tuple[int, int, int, int]  # Left, top, right, bottom.
@@ -58,7 +57,8 @@ def _walk(
         if not stack or (last and not every_leaf):
             break
         # A search that has lasted opens several nodes at once, so that it alone can fill a batch.
-        opened = [stack.pop() for _ in range(min(len(stack), 1 + len(known) // 64))]
+        at_once = 256 if every_leaf and bound is None else 1 + len(known) // 64  # Order matters only if it may stop.
+        opened = [stack.pop() for _ in range(min(len(stack), at_once))]
         families = {node: children(*node) for node in opened}
         asked = list(dict.fromkeys(child for family in families.values() for child in family if child not in known))
         if bound is not None and len(known) + len(asked) > bound:
@@ -119,35 +119,3 @@ def search(
                 active.append((place, image, label, walk, walk.send(list(islice(answers, len(asked))))))
             except StopIteration as end:
                 yield place, end.value
-
-
-def find_mircs(
-    model: nn.Module, image: Tensor, label: int, *,
-    levels: int = LEVELS, max_boxes: int | None = None, batch: int | None = None,
-) -> Leaves:  # fmt: skip
-    """Every MIRC of a (C, H, W) image in [0, 1]: each right patch with no right child, or at the last level.
-
-    The model runs in eval mode, on its own device. Each distinct box is classified once, which at 224 px is
-    under 80,000 of them; ``max_boxes`` lowers that bound, and ``.truncated`` says whether it was reached.
-    """
-    image = torch.as_tensor(image)
-    if image.ndim != 3 or not image.is_floating_point():
-        raise InputError(
-            f"The image must be a float (C, H, W) tensor in [0, 1], not {image.dtype} {tuple(image.shape)}."
-        )
-    for name, value, low, high in (
-        ("label", int(label), 0, 10**6),
-        ("levels", levels, 0, 20),
-        ("batch", batch or 1, 1, 10**5),
-    ):
-        in_range(name, value, low, high)
-    modes = {layer: layer.training for layer in model.modules()}
-    image = image.to(next((tensor for tensor in model.parameters()), image.float()))
-    batch = batch or inference_batch(image.device, max(*image.shape[1:], 64))
-    try:
-        with true_float32():
-            ((_, leaves),) = search(model.eval(), [(image, int(label))], batch, levels=levels, bound=max_boxes)
-    finally:
-        for layer, mode in modes.items():
-            layer.training = mode
-    return leaves

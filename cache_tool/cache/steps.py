@@ -66,9 +66,7 @@ class Cache(Step):
     @property
     def cost(self) -> Cost:
         values = math.prod(self.source.map_shape)
-        # A wide field sees something everywhere, so blank paper no longer gives blank positions.
-        density = max(self.dataset.density, min(0.9, 1.5 * self.source.field / self.source.preprocessing.size))
-        size = bytes_per_map(self.source.map_shape, self.bits, density)
+        size = bytes_per_map(self.source.map_shape, self.bits, self.source.density(self.dataset))
         return Cost(3 + self.maps * (self.source.load.inference + 5e-9 * values), self.maps * size)
 
     def build(self, job: Job) -> Summary:

@@ -1,6 +1,8 @@
 """The ``cachetool`` program: its commands, and how it ends on an error or a signal."""
 
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -44,6 +46,9 @@ def _stop(number: int, frame: object) -> NoReturn:
 
 
 def main() -> None:
+    # Importing torch makes many lasting objects. Searching them for garbage, then and at exit, takes a second.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     progress.listener = Display()
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -96,15 +96,16 @@ def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torc
 
 def _packed_forward(conv: nn.Conv2d, relu: bool, overwrite: bool) -> Callable[..., Tensor]:
     geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-    convolve, dtype, activation = torch.ops.mkldnn._convolution_pointwise, conv.weight.dtype, "relu" if relu else "none"
+    plain, bias = conv.weight, conv.bias  # Holding ``conv`` itself would make a cycle, which is freed late.
+    convolve, dtype, activation = torch.ops.mkldnn._convolution_pointwise, plain.dtype, "relu" if relu else "none"
 
     # The layout depends on the input's shape, and going from one to another takes longer than the convolution.
-    @lru_cache(4)
+    @lru_cache(8)
     def weight(shape: torch.Size) -> Tensor:
-        return torch.ops.mkldnn._reorder_convolution_weight(conv.weight, *geometry, shape)
+        return torch.ops.mkldnn._reorder_convolution_weight(plain, *geometry, shape)
 
     def forward(maps: Tensor, added: Tensor | None = None, repeats: object = None) -> Tensor:
-        layer = (weight(maps.shape), conv.bias, *geometry)
+        layer = (weight(maps.shape), bias, *geometry)
         if added is None:
             return convolve(maps.to(dtype), *layer, activation, [], "")
         if overwrite:
@@ -114,6 +115,10 @@ def _packed_forward(conv: nn.Conv2d, relu: bool, overwrite: bool) -> Callable[..
         return convolve.binary(maps.to(dtype), added.to(dtype), *layer, "add", 1.0, activation, [], "")
 
     return forward
+
+
+class _Inferring(Trunk):
+    forward = Trunk.infer
 
 
 def packed(network: nn.Module, example: Tensor) -> nn.Module:
@@ -133,9 +138,7 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
             whole = type(owner) is NormalisedConv and isinstance(owner.norm, nn.Identity)
             replaced: Any = owner if whole else layer  # In our own layers, the addition and ReLU are fused too.
             replaced.forward = _packed_forward(layer, whole and owner.relu, owner in inner)
-    if isinstance(candidate, Trunk):
-        candidate.forward = candidate.infer  # type: ignore[method-assign]
-    return _if_same(candidate, network, example)
+    return _if_same(_Inferring(*candidate) if isinstance(candidate, Trunk) else candidate, network, example)
 
 
 def freeze(network: nn.Module, example: Tensor) -> nn.Module:

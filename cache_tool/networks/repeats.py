@@ -14,7 +14,6 @@ from torch.nn.functional import batch_norm
 from cache_tool.networks.positions import as_rows
 
 MOST_KEPT = 0.75  # With more of the vectors distinct, as in photographs, finding them costs what it saves.
-SIZES = 32  # Their number is rounded up to one of so many, because the convolution library prepares kernels for each.
 _LINES = 16  # With a smaller batch and one thread, torch gives float32 1x1 convolutions to a far slower BLAS.
 
 
@@ -56,11 +55,13 @@ def find_repeats(maps: Tensor) -> Repeats | None:
     if first is None:
         return None
     total, others = len(first), np.flatnonzero(first != np.arange(len(first)))
-    step = _LINES * -(-total // (_LINES * SIZES))
-    size = step * -(-(total - len(others)) // step)
+    distinct = total - len(others)
+    # Rounded up by an eighth at most, because the convolution library prepares its kernels for each size.
+    step = max(_LINES, 1 << max(0, distinct.bit_length() - 4))
+    size = step * -(-distinct // step)
     if size > MOST_KEPT * total:
         return None
-    spare = others[: size - total + len(others)]
+    spare = others[: size - distinct]
     first[spare] = spare
     counts = np.bincount(first, minlength=total)
     kept = np.concatenate([np.flatnonzero(counts > 1), np.flatnonzero(counts == 1)])

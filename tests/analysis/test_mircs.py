@@ -131,3 +131,19 @@ def test_clusters_show_their_nearest_members_from_distinct_images():
         own = np.flatnonzero(blobs == blobs[members[0]])
         assert (size, len(set(owners[members])), set(members) <= set(own)) == (40, 8, True)
         assert members[0] == own[np.linalg.norm(features[own] - features[own].mean(0), axis=1).argmin()]
+
+
+@pytest.mark.parametrize("kind", ["base", "followup"])
+def test_a_long_search_freezes_a_base_and_finds_the_same_leaves(finished, images, monkeypatch, kind):
+    from analysis.crops import finding
+
+    frozen, freeze = [], finding.freeze
+    monkeypatch.setattr(finding, "FREEZING_PIXELS", 3 * 32**2)
+    monkeypatch.setattr(finding, "freeze", lambda *given: frozen.append(1) or freeze(*given))
+    base, network = cache_tool.train(finished, "tiny"), followup.train_followup(finished, "tiny")
+    model = cache_tool.load_base(base) if kind == "base" else followup.load(network)
+    (image,) = centre_crops(images, ["across/00.png"])
+    label = int(model(image[None]).argmax())
+    leaves = find_mircs(model, image, label, levels=4)
+    assert {(leaf.level, leaf.box) for leaf in leaves} == plain_leaves(model, image, label, 4)
+    assert frozen == [1]
