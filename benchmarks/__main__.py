@@ -7,7 +7,9 @@ from benchmarks.suites import SUITES
 
 
 def shown(timing):
-    return f"{timing.seconds:.3g} s" if timing.amount == 1 else f"{timing.rate:.3g}/s".replace("e+03", "k")
+    if timing.amount != 1:
+        return f"{timing.rate:.3g}/s" if timing.rate < 999 else f"{timing.rate:,.0f}/s"
+    return f"{timing.seconds:.3g} s" if timing.seconds >= 0.01 else f"{1000 * timing.seconds:.2g} ms"
 
 
 def main():

@@ -7,7 +7,11 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from benchmarks.harness import command
+from benchmarks.harness import Timing, command, watch
+
+RESNET = {"backbone": "timm:resnet50.a1_in1k", "layer": "layer3"}
+# Barely trained weights amplify rounding, and would send extraction back to float32.
+TRAINED = ("--epochs", 5, "--batch", 16, "--learning-rate", 0.03, "--views", 1)
 
 
 def sketch(rng, label, side=256):
@@ -94,6 +98,22 @@ class Inputs:
         for words in then:
             command(path, *words, "--dataset", "d")
         return path
+
+    def paper(self, erf, kind="sketches"):
+        """1,280 images at paper size, and a workspace with a base trained on them and its cache."""
+        images = self.images(kind, 1280)
+        return images, self.workspace(kind, images, *TRAINED, then=[("extract", "--erf", erf)])
+
+    def small(self):
+        images = self.images("sketches", 1500, 15)
+        return self.workspace("small", images, "--preset", "small", then=[("train", "--erf", 11)])
+
+    def peer(self, task, images, count, amount):
+        """thingsvision's timing by its name, if a Python that has it was given."""
+        if not self.thingsvision:
+            return {}
+        timing = watch([self.thingsvision, "-m", "benchmarks.peer", task, images, count])
+        return {"thingsvision": Timing(float(timing.extra["stdout"].splitlines()[-1]), timing.peak, amount)}
 
 
 def clear(workspace, *kinds):
