@@ -41,7 +41,7 @@ class NormalisedConv(nn.Module):
         self._wide = kernel == 1 and inputs * outputs >= WIDE
 
     def forward(self, maps: Tensor, added: Tensor | None = None, repeats: Repeats | None = None) -> Tensor:
-        low = self.norm.training and maps.is_cpu and torch.is_autocast_enabled("cpu")
+        low = self.training and maps.is_cpu and torch.is_autocast_enabled("cpu")
         if low and self._wide and maps.dtype == torch.bfloat16:
             maps = _WideConv.apply(maps, self.conv.weight.to(maps.dtype))
         else:

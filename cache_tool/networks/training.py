@@ -9,7 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from cache_tool import progress
 from cache_tool.artifacts.step import Summary
-from cache_tool.networks.devices import mixed_precision, send
+from cache_tool.networks.devices import send
 from cache_tool.networks.feeds import Draw, Feed, in_order
 from cache_tool.networks.learner import Learner
 from cache_tool.networks.predictions import save_predictions
@@ -91,7 +91,10 @@ def recompute_norms(learners: Sequence[Learner], feed: Feed, draws: Sequence[Dra
 
 @torch.no_grad()
 def predict(learners: Sequence[Learner], feed: Feed, rows: np.ndarray) -> np.ndarray:
-    """Each learner's predicted classes for the given test images: (learners, rows)."""
+    """Each learner's predicted classes for the given test images: (learners, rows).
+
+    This is float32 even for the learning curve: in bfloat16, an ERF11 base's points on sketches swing by 20.
+    """
     batches = feed.batches("test", in_order(rows, SCORING_BATCH))
     found = [torch.stack([learner.logits(batch).argmax(1) for learner in learners]) for batch in batches]
     return torch.cat(found, 1).cpu().numpy()
@@ -116,9 +119,7 @@ def fit(learners: Sequence[Learner], feed: Feed, schedule: Schedule, seed: int, 
         for epoch in range(schedule.epochs):
             if due := [learner for learner in learners if len(learner.curve) == epoch]:
                 train_epoch(due, feed, schedule, seed, epoch, device, advance)
-                with mixed_precision(device):  # Only the final score is in float32.
-                    point = score(due, CURVE_NORM_IMAGES, sample)
-                for learner, predicted in zip(due, point, strict=True):
+                for learner, predicted in zip(due, score(due, CURVE_NORM_IMAGES, sample), strict=True):
                     learner.end_epoch(count, schedule.rate(epoch), float(np.mean(predicted == labels[sample])))
                     learner.save_checkpoint()
     summaries = []
