@@ -174,4 +174,5 @@ def training_work(load: Load, dataset: Dataset, schedule: Schedule, density: flo
     curve = min(256, dataset.train) + min(512, dataset.test)
     scored = schedule.epochs * curve + min(2048, dataset.train) + dataset.test
     overhead = 8e-3 / schedule.batch  # Python's share of a step.
-    return 2 + schedule.epochs * dataset.train * (share * load.training + overhead) + 2 * share * scored * load.inference
+    trained = schedule.epochs * dataset.train
+    return 2 + trained * (share * load.training + overhead) + 2 * share * scored * load.inference

@@ -1,6 +1,6 @@
 """Feature maps for follow-ups: from memory, streamed from the cache, or recomputed from the images."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +15,8 @@ from cache_tool.networks.devices import send, staged
 from cache_tool.networks.feeds import Draw, ImageFeed
 from cache_tool.networks.positions import as_vectors
 
+PIECE = 1 << 20  # Values that a CPU dequantises at a time, so that their float32 form stays in its cache.
+
 
 @dataclass(frozen=True)
 class Maps:
@@ -23,17 +25,22 @@ class Maps:
     vectors: Tensor  # (maps, stored positions, channels)
     coding: tuple[Tensor, Tensor] | None = None  # Scale and offset.
     slots: Tensor | None = None  # Where each position of the map is stored, if not all of them are.
+    rows: Tensor | None = None  # The batch's places in ``vectors``, if that holds other maps too.
 
     def take(self, positions: Tensor) -> Tensor:
         """Channels-last (N, C, h, w) maps. ``positions`` is (h, w), or (N, h, w) to treat each map apart."""
         count, stored, channels = self.vectors.shape
-        places = positions if self.slots is None else self.slots[positions]
-        places = places + stored * torch.arange(count, device=places.device)[:, None, None]
-        taken = self.vectors.reshape(-1, channels).index_select(0, places.flatten()).view(count, -1, channels)
-        kind = taken.device.type
+        rows = torch.arange(count, device=positions.device) if self.rows is None else self.rows
+        places = (positions if self.slots is None else self.slots[positions]) + stored * rows[:, None, None]
+        kind, vectors = places.device.type, self.vectors.reshape(-1, channels)
         dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-        values = Coded(taken, *self.coding).values(dtype) if self.coding else taken.to(dtype)
-        return values.view(*places.shape, channels).permute(0, 3, 1, 2)
+        values = vectors.new_empty((*places.shape, channels), dtype=dtype)
+        step = max(1, PIECE // values[0].numel()) if kind == "cpu" else len(rows)
+        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+            target = values[some].flatten(1, 2)
+            taken = vectors.index_select(0, places[some].flatten()).view_as(target)
+            target.copy_(Coded(taken, *(part[some] for part in self.coding)).values() if self.coding else taken)
+        return values.permute(0, 3, 1, 2)
 
 
 def resident_bytes(cache: OpenCache, positions: int) -> int:
@@ -82,21 +89,26 @@ class CacheFeed:
                 advance(1)
         return Coded(*whole)
 
-    def _read(self, name: str, draw: Draw) -> list[Tensor]:
+    def _read(self, name: str, draw: Draw) -> tuple[Sequence[Tensor], Tensor | None]:
+        """The batch's codes, scales and offsets. Codes that are on the device stay put, and come with their rows."""
         split = self._splits[name]
         views = np.random.default_rng(draw.seed).integers(split.views, size=len(draw.rows))
         if self._home:
             rows = send(draw.rows * split.views + views, self._home)
-            parts = [part.index_select(0, rows) for part in self._resident[name]]
+            codes, *coding = self._resident[name]
+            coding = [part.index_select(0, rows) for part in coding]
+            if self._home == self._device:
+                return [codes, *coding], rows
+            parts = [codes.index_select(0, rows), *coding]
         else:
             parts = list(self._keep(split.read(draw.rows, views)))
-        return parts if self._home == self._device else [staged(part.numpy(), self._device) for part in parts]
+        return [staged(part.numpy(), self._device) for part in parts], None
 
     def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Maps]:
         threads = 0 if self._home == self._device else 1 if self._device.type == "cpu" else 4
-        for parts in machine.ahead(lambda draw: self._read(split, draw), draws, threads):
+        for parts, rows in machine.ahead(lambda draw: self._read(split, draw), draws, threads):
             codes, scale, offset = (send(part, self._device) for part in parts)
-            yield Maps(codes, (scale, offset), self._slots)
+            yield Maps(codes, (scale, offset), self._slots, rows)
 
 
 class RecomputeFeed:

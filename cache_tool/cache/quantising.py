@@ -20,10 +20,10 @@ class Coded(NamedTuple):
     scale: Tensor  # (maps, channels)
     offset: Tensor
 
-    def values(self, dtype: torch.dtype = torch.float32) -> Tensor:
+    def values(self) -> Tensor:
         scale, offset = self.scale[:, None], self.offset[:, None]
         values = self.codes.to(torch.float32, copy=True)
-        return torch.addcmul(offset, values, scale, out=values).to(dtype)
+        return torch.addcmul(offset, values, scale, out=values)
 
     def errors(self, maps: Tensor) -> Tensor:
         """Each map's relative L2 error against (N, C, H, W) ``maps``."""
