@@ -13,7 +13,7 @@ from followup.steps import condition_step
 
 NAME = "demo"
 CLUSTERED = "arrangement-side-by-side"
-RECIPE: dict[str, Any] = {"preset": "small", "size": 80, "resize": 84, "epochs": 10, "batch": 32, "learning_rate": 0.02}
+RECIPE: dict[str, Any] = {"preset": "small", "size": 86, "resize": 90, "epochs": 10, "batch": 32, "learning_rate": 0.02}
 CONDITIONS = ("base", "spatial", "test-global")
 
 

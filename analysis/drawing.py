@@ -5,8 +5,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-SIDE, PART = 84, 16
-GAP = 12  # Between the parts, and from any 80 px crop's border: more than ERF11 can span.
+from cache_tool.networks.architecture import BASE_STRIDE
+
+SIDE, PART = 90, 16
+GAP = 12  # Between the parts, and from any 86 px crop's border: more than ERF11 can span.
 MARGIN = 4 + GAP
 TEXTURES = ("texture-stripes", "texture-checks", "texture-dots")
 # A left-right flip changes none of these.
@@ -15,10 +17,13 @@ _ORANGE, _BLUE = (230, 120, 20), (20, 90, 200)
 
 
 def part_corners(name: str, rng: np.random.Generator) -> np.ndarray:
-    """The (top, left) of the disc and of the square."""
-    last = SIDE - MARGIN - PART
-    along = np.sort(rng.integers(MARGIN, last - PART - GAP + 1, 2)) + np.array([0, PART + GAP])
-    across = np.clip(rng.integers(MARGIN, last + 1) + rng.integers(-3, 4, 2), MARGIN, last)
+    """The (top, left) of the disc and of the square.
+
+    A base can tell where a part lies between its strides, so that is uniform and independent in every class.
+    """
+    last = SIDE - MARGIN - PART - BASE_STRIDE + 1
+    starts = np.array([[MARGIN, last], [rng.integers(MARGIN, last + 1)] * 2])
+    along, across = starts + rng.integers(BASE_STRIDE, size=(2, 2))
     if name == "arrangement-side-by-side":
         return np.stack([across, rng.permutation(along)], 1)
     return np.stack([along if name == "arrangement-disc-above" else along[::-1], across], 1)

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
-from scipy.stats import wilcoxon
+from scipy.stats import chisquare, wilcoxon
 
 import analysis
 import cache_tool
+from analysis.demonstration import RECIPE
 from analysis.drawing import ARRANGEMENTS, GAP, PART, SIDE, TEXTURES, part_corners
 from analysis.sensitivity.ranking import extreme_groups, paired_test
 from tests.kit import run, run_json
@@ -32,9 +33,17 @@ def test_too_few_classes_name_the_option(trained):
 def test_no_erf11_patch_spans_two_parts_of_the_demo_or_a_part_and_a_border(name):
     rng = np.random.default_rng(0)
     corners = np.stack([part_corners(name, rng) for _ in range(500)])
-    slack = SIDE - 80
+    slack = SIDE - RECIPE["size"]
     assert GAP > 11 and corners.min() - slack >= GAP and SIDE - slack - PART - corners.max() >= GAP
     assert (np.abs(corners[:, 0] - corners[:, 1]).max(1) - PART >= GAP).all()
+
+
+@pytest.mark.parametrize("name", ARRANGEMENTS)
+def test_the_demos_parts_lie_anywhere_between_strides_and_independently(name):
+    rng = np.random.default_rng(0)
+    phases = np.array([part_corners(name, rng) for _ in range(4000)]) % 8
+    for disc, square in phases.transpose(2, 1, 0):
+        assert chisquare(np.bincount(8 * disc + square, minlength=64)).pvalue > 0.001
 
 
 def test_the_demo_gives_its_known_answer(tmp_path):
