@@ -50,5 +50,5 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     )
     path: str | Path = scored[1].path
     if report:
-        path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=48, class_=CLUSTERED, device=device)["path"]
+        path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=18, class_=CLUSTERED, device=device)["path"]
     return {"path": str(path), "accuracy": scored[1].accuracy, "rows": rows, "meaning": meaning}
