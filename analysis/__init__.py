@@ -1,17 +1,5 @@
 """Class sensitivity, RSA, MIRCs, the whole study and its report."""
 
-from cache_tool.lazy import exports
+import lazy_loader
 
-__all__, __getattr__ = exports(
-    __name__,
-    {
-        "commands": ["classes", "mirc", "rsa"],
-        "crops.finding": ["find_mircs"],
-        "crops.search": ["Mirc"],
-        "demonstration": ["demo"],
-        "reporting.page": ["report"],
-        "similarity.comparing": ["compare", "noise_ceiling"],
-        "similarity.distances": ["rdm"],
-        "studies": ["study"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # Start-up never pays for torch.

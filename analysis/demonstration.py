@@ -7,8 +7,10 @@ from analysis.studies import study
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.registry import add_data
-from cache_tool.data.steps import INDEX
-from cache_tool.request import Request
+from cache_tool.data.scanning import INDEX
+from cache_tool.experiments.request import Request
+from cache_tool.public import public
+from cache_tool.tables import Record
 from followup.steps import condition_step
 
 NAME = "demo"
@@ -17,15 +19,25 @@ RECIPE: dict[str, Any] = {"preset": "small", "size": 86, "resize": 90, "epochs":
 CONDITIONS = ("base", "spatial", "test-global")
 
 
-def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") -> dict[str, Any]:
-    """Draw the dataset, train on it, and return each condition's accuracy on the two kinds of class.
+@public
+def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") -> Record:
+    """Run the main job on a drawn dataset whose answer is known.
 
-    With ``report``, go on to the whole study for ERF11 and ERF227; ``path`` is then its report.
+    Args:
+        report: Goes on to the whole study for ERF11 and ERF227, and its report.
+        device: auto, cpu, cuda or mps.
+
+    Returns:
+        A row for each condition, with its accuracy on the two kinds of class, and their ``meaning`` in a sentence.
+        ``path`` is the follow-up, or the report.
+
+    Example:
+        >>> print(analysis.demo(workspace)["meaning"])  # doctest: +SKIP
     """
     import numpy as np
 
-    from analysis.drawing import draw_dataset
-    from cache_tool.networks.predictions import load_predictions
+    from analysis.demo_images import draw_dataset
+    from cache_tool.training.predictions import load_predictions
 
     Compute(device)
     folder = workspace.path / "downloads" / NAME
@@ -51,4 +63,4 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     path: str | Path = scored[1].path
     if report:
         path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=18, class_=CLUSTERED, device=device)["path"]
-    return {"path": str(path), "accuracy": scored[1].accuracy, "rows": rows, "meaning": meaning}
+    return Record(path=str(path), accuracy=scored[1].accuracy, rows=rows, meaning=meaning)

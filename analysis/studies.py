@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any, Unpack
 
-from analysis.commands import class_label, class_names
-from analysis.crops.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
+from analysis.mircs.command import class_label, class_names
+from analysis.mircs.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
 from analysis.reporting.page import write_report
 from analysis.sensitivity.steps import MIN_F1, Sensitivity
 from analysis.similarity.steps import Similarity, Stimuli
@@ -13,13 +13,18 @@ from cache_tool.artifacts.building import preview
 from cache_tool.artifacts.planning import Plan
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import in_range
+from cache_tool.experiments.options import TrainingOptions
+from cache_tool.experiments.request import Request
+from cache_tool.experiments.trials import without_controls
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import Request, TrainingOptions, without_controls
-from followup.steps import Ablation
+from cache_tool.public import public
+from cache_tool.tables import Record
+from followup.ablation.steps import Ablation
 
 MIRC_IMAGES = 300
 
 
+@public
 def study(
     workspace: Workspace,
     dataset: str | Path,
@@ -30,11 +35,24 @@ def study(
     drop_caches: bool | None = None,
     dry_run: bool = False,
     **options: Unpack[TrainingOptions],
-) -> dict[str, Any]:
-    """Run the ablation, class sensitivity, RSA and MIRCs, and write the report. Returns the plan and paths.
+) -> Record:
+    """Run every analysis of the paper and write the report, by default for all five ERFs and the wide control.
 
-    Each cache that the study builds is deleted after its follow-ups
-    if ``drop_caches`` is true or, by default, if the caches would not all fit on the disk.
+    Args:
+        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        mirc_limit: The test images in the MIRC histograms.
+        class_: The class whose MIRCs are clustered.
+        min_f1: Only classes whose F1 before scrambling is above this are ranked.
+        drop_caches: Whether to delete each new cache after its follow-ups. By default that depends on the free disk.
+        dry_run: Prints the plan and stops.
+
+    Returns:
+        The report's ``path``, each analysis's folder under ``results``, and the plan as ``rows``.
+
+    Example:
+        >>> plan = analysis.study(workspace, "animals", erf=[11, 47], dry_run=True)
+        >>> "bases" in plan.table["kind"].values, plan["path"]
+        (True, None)
     """
     in_range("--mirc-limit", mirc_limit, 1, 10**8)
     in_range("--min-f1", min_f1, 0, 1, whole=False)
@@ -52,11 +70,11 @@ def study(
     if dry_run:
         plan = preview(workspace, targets, request.compute, drop_caches)
         progress.listener.note(f"{request.preamble}\n{plan.describe()}" if plan.steps else "Nothing is left to build.")
-        return _summary(plan) | {"path": None}
+        return Record(_summary(plan), path=None)
     found: dict[str, Any] = {"rows": [], "seconds": 0, "drop_caches": bool(drop_caches), "bytes": 0, "device": None}
     built = request.build(targets, drop_caches=drop_caches, planned=lambda plan: found.update(_summary(plan)))
     results = {artifact.manifest["kind"]: str(artifact.path) for artifact in built}
-    return found | {"path": str(write_report(workspace, None, trials[0])), "results": results}
+    return Record(found, path=str(write_report(workspace, None, trials[0])), results=results)
 
 
 def _summary(plan: Plan) -> dict[str, Any]:

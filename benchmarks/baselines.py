@@ -18,7 +18,7 @@ from torchvision.datasets import ImageFolder
 import cache_tool
 from benchmarks.harness import Work, device, timed
 from benchmarks.textbook import textbook_base, textbook_followup
-from cache_tool import hardware, machine
+from cache_tool.system import hardware, process
 
 
 def on_gpu():
@@ -42,7 +42,7 @@ def _loader(images, count, steps=None, batch=64, workers=None):
     dataset = ImageFolder(images, transforms.Compose([*steps, transforms.ToTensor()]))
     rows = np.linspace(0, len(dataset) - 1, count).astype(int)
     return DataLoader(
-        Subset(dataset, rows), batch, shuffle=True, num_workers=machine.cores() if workers is None else workers
+        Subset(dataset, rows), batch, shuffle=True, num_workers=hardware.cores() if workers is None else workers
     )
 
 
@@ -95,7 +95,7 @@ def tuned(task, erf, images, count=64, classes=8, scored=0, size=224, width=1.0)
     After training, ``scored`` of the images are classified, as a test split is after each epoch.
     """
     pixels, labels = next(iter(_loader(images, count, augment(size), count, workers=0)))
-    machine.keep_freed_memory()
+    process.keep_freed_memory()
     torch.backends.cudnn.benchmark = True
     pixels, labels = pixels.to(device(), memory_format=torch.channels_last), labels.to(device())
     prepare, steps = _job(task, erf, classes, torch.channels_last, width)
@@ -162,7 +162,7 @@ def hook_loop(images, count, name, layer):
 
     model = timm.create_model(name, pretrained=True).eval().to(device())
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
-    loader = DataLoader(Subset(ImageFolder(images, transform), range(count)), 32, num_workers=machine.cores())
+    loader = DataLoader(Subset(ImageFolder(images, transform), range(count)), 32, num_workers=hardware.cores())
     kept = []
     model.get_submodule(layer).register_forward_hook(lambda *call: kept.append(call[2].cpu().numpy()))
 

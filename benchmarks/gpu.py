@@ -13,12 +13,12 @@ import cache_tool
 import followup
 from benchmarks import baselines, ours
 from benchmarks.harness import Timing, Work, measure_here
-from cache_tool import hardware
 from cache_tool.cache.routes import MapRoute
 from cache_tool.data.centres import centre_crops
 from cache_tool.networks.float32 import true_float32
 from cache_tool.networks.freezing import relative_errors
 from cache_tool.recipe import make_recipe
+from cache_tool.system import hardware
 
 ROUTES = [
     MapRoute("resident on the GPU", 0, True, 1.0, True),

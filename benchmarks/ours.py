@@ -15,22 +15,24 @@ import torch
 import analysis
 import cache_tool
 import followup
-from analysis.crops.search import search
+from analysis.mircs.search import search
 from benchmarks.harness import Work, device, timed
 from benchmarks.inputs import clear
-from cache_tool import machine, progress
+from cache_tool import progress
 from cache_tool.artifacts.job import Job
 from cache_tool.cache.steps import Cache
-from cache_tool.files import files_under
+from cache_tool.experiments.options import TrainingOptions
+from cache_tool.experiments.request import Request
 from cache_tool.networks.devices import inference_batch
-from cache_tool.networks.feeds import ImageFeed, to_images
 from cache_tool.networks.float32 import true_float32
 from cache_tool.networks.freezing import freeze
-from cache_tool.networks.learner import Learner
-from cache_tool.networks.settings import Training
-from cache_tool.networks.training import fit, shuffled, train_epoch
 from cache_tool.recipe import PRESETS
-from cache_tool.request import Request, TrainingOptions
+from cache_tool.system import process
+from cache_tool.system.files import files_under
+from cache_tool.training.feeds import ImageFeed, to_images
+from cache_tool.training.learner import Learner
+from cache_tool.training.loop import fit, shuffled, train_epoch
+from cache_tool.training.settings import Training
 from followup.feed_choice import open_feed
 from followup.steps import condition_step
 from followup.training import new_learner
@@ -40,7 +42,7 @@ SETTINGS = {"epochs": PAPER.epochs, "batch": PAPER.batch, "learning_rate": PAPER
 
 
 def _opened(workspace, erf):
-    machine.keep_freed_memory()
+    process.keep_freed_memory()
     workspace = cache_tool.Workspace(workspace)
     scratch = workspace.path / "scratch"
     scratch.mkdir(exist_ok=True)
@@ -79,9 +81,11 @@ def followup_epoch(workspace, erf, conditions, cold=False, route=None):
     """On the feed that 75 epochs would get, or on a ``route``. Reading is inside the epoch."""
     trial, job = _opened(workspace, erf)
     steps = [condition_step(trial, name) for name in conditions]
-    learners, positions = zip(*(new_learner(step, job, device()) for step in steps), strict=True)
+    learners, positions = zip(*(new_learner(step.design, job, device()) for step in steps), strict=True)
     with patch.object(Cache, "routes", lambda *given: [route]) if route else nullcontext():
-        feed, name = open_feed(trial, steps, np.unique(np.concatenate(positions)), job, device())
+        feed, name = open_feed(
+            trial, [step.demand for step in steps], np.unique(np.concatenate(positions)), job, device()
+        )
     # The input needs no gradient, so the layers that read it cost two passes, and the others three.
     first = {"pointwise": 784 * 1024 * 256}
     macs = sum(
@@ -154,7 +158,7 @@ def read_cache(workspace, reader):
     path = cache_tool.extract(cache_tool.Workspace(workspace), "d").path
     train = cache_tool.open_cache(path).train
     if reader == "ours":
-        machine.keep_freed_memory()
+        process.keep_freed_memory()
         return Work(lambda: sum(1 for _ in torch.utils.data.DataLoader(train, 64, shuffle=True)), len(train))
     import zarr
 
@@ -185,7 +189,7 @@ def quick_functions(workspace):
 
 
 def mirc_levels(base, crops, levels=10):
-    machine.keep_freed_memory()
+    process.keep_freed_memory()
     with np.load(crops) as arrays:
         images, labels = to_images(arrays["pixels"], device()), arrays["labels"].tolist()
     model, extra = cache_tool.load_base(base), {}

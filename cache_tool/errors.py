@@ -1,23 +1,59 @@
 """The errors whose message is written for the user."""
 
 import errno
+import re
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from numbers import Integral, Real
 from pathlib import Path
+from typing import cast
+
+flags = False  # Messages are written with the command line's flags. Unless this is set, they name Python's keywords.
+KEYWORDS = {"class": "class_", "classes": "sample_classes"}
+
+
+def for_caller(text: str) -> str:
+    """A message in the caller's terms. Quoted names and whole commands stay as they are."""
+
+    def keyword(found: re.Match[str]) -> str:
+        return f"`{KEYWORDS.get(found[1], found[1]).replace('-', '_')}`" if found[1] else found[0]
+
+    return text if flags else re.sub(r"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--([a-z][a-z0-9-]*)", keyword, text)
 
 
 class CachetoolError(Exception):
-    """Something that the user can put right. The message says how."""
+    """Something that you can put right. The message says how, and every other error of cachetool is one of these.
+
+    Example:
+        >>> try:
+        ...     cache_tool.train(workspace, "animals", seeds=0)
+        ... except cache_tool.CachetoolError as error:
+        ...     print(error)
+        `seeds` must be a whole number from 1 to 1,000, not 0.
+    """
+
+    def __str__(self) -> str:
+        return for_caller(super().__str__())
 
 
 class InputError(CachetoolError, ValueError):
-    """An option, file or array that cannot be used."""
+    """An option, file or array that cannot be used. It is also a ValueError.
+
+    Example:
+        >>> issubclass(cache_tool.InputError, ValueError)
+        True
+    """
 
 
 class DamageError(CachetoolError):
-    """Stored data that is not what was written."""
+    """Stored data that is not what was written. ``verify`` rebuilds it.
+
+    Example:
+        >>> issubclass(cache_tool.DamageError, cache_tool.CachetoolError)
+        True
+    """
 
 
 class NoRoomError(CachetoolError):
@@ -61,7 +97,7 @@ def one_of(what: str, given: object, choices: Sequence[object]) -> None:
 
 
 def in_range(what: str, value: object, low: float, high: float, *, whole: bool = True) -> None:
-    kinds = (int,) if whole else (int, float)
-    if isinstance(value, bool) or not isinstance(value, kinds) or not low <= value <= high:
+    kind: type = Integral if whole else Real
+    if isinstance(value, bool) or not (isinstance(value, kind) and low <= cast(float, value) <= high):
         number = "a whole number" if whole else "a number"
         raise InputError(f"{what} must be {number} from {low:,} to {high:,}, not {value!r}.")

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from PIL import Image
 
-from cache_tool.files import write_json
+from cache_tool.system.files import write_json
 from cache_tool.tables import Rows, write_csv
 
 # Okabe and Ito's palette for conditions and class groups. ERFs have an order, so they run along viridis.

@@ -1,25 +1,63 @@
-"""Where the library reports what it is doing. It logs, unless the CLI has installed a display."""
+"""Where the library reports what it is doing: the log, a notebook's cell, or the display that the CLI installs."""
 
+import html
 import logging
+import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from cache_tool.errors import for_caller
 
 Advance = Callable[[int], None]
 _log = logging.getLogger("cachetool")
 
 
+def _in_notebook() -> bool:
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 class Listener:
     def note(self, text: str) -> None:
-        _log.info(text)
+        _log.info(for_caller(text))
+        if _in_notebook():
+            print(for_caller(text))
 
     def warn(self, text: str) -> None:
-        _log.warning(text)
+        _log.warning(for_caller(text))
 
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[Advance]:
         """Follow a piece of work. Call the yielded function with each amount that is finished."""
         _log.info(label)
-        yield lambda amount: None
+        if _in_notebook():
+            yield from _notebook_bar(label, total, done)
+        else:
+            yield lambda amount: None
+
+
+def _notebook_bar(label: str, total: int, done: int) -> Iterator[Advance]:
+    """It is plain HTML, so it needs no widgets."""
+    from IPython.display import HTML, display
+
+    start = drawn = time.monotonic()
+    new = 0
+
+    def bar(left: str = "") -> HTML:
+        return HTML(f'<progress max="{total}" value="{done + new}"></progress> {html.escape(label)}{left}')
+
+    def advance(amount: int) -> None:
+        nonlocal new, drawn
+        new += amount
+        if (now := time.monotonic()) - drawn > 0.5 and new:
+            drawn = now
+            shown.update(bar(f", {duration((total - done - new) * (now - start) / new)} left"))
+
+    shown = display(bar(), display_id=True)
+    try:
+        yield advance
+    finally:
+        shown.update(HTML(""))
 
 
 listener = Listener()

@@ -4,9 +4,11 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from cache_tool.artifacts.records import stored
 from cache_tool.errors import in_range, one_of
 
 
+@stored
 @dataclass(frozen=True)
 class Preprocessing:
     """Images are stored as ``resize`` px squares, and networks see ``size`` px crops of those."""
@@ -36,6 +38,7 @@ class Preprocessing:
         return round(self.slack / 2)
 
 
+@stored
 @dataclass(frozen=True)
 class Schedule:
     """The rate holds, then decays; both are fractions of the run, so epochs stretch it."""
@@ -53,6 +56,7 @@ class Schedule:
         return self.learning_rate * math.exp(-self.decay * max(0.0, decayed))
 
 
+@stored
 @dataclass(frozen=True)
 class Recipe:
     resize: int

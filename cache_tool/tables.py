@@ -1,13 +1,76 @@
-"""Tables as lists of rows, and their CSV files, in which users' text stays text."""
+"""Tables as lists of rows: showing them, and reading and writing CSV files in which users' text stays text."""
 
 import csv
+import html
 import io
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+from cache_tool.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas
 
 Row = dict[str, Any]
 Rows = Sequence[Row]
+Lines = list[tuple[int, list[str]]]  # Each one's number and cells.
+
+
+class Tabular:
+    """A result that has rows. A notebook shows it as a table."""
+
+    @property
+    def rows(self) -> list[Row]:
+        """One dictionary for each row."""
+        raise NotImplementedError
+
+    @property
+    def table(self) -> "pandas.DataFrame":
+        """The rows as a pandas table."""
+        import pandas
+
+        return pandas.DataFrame(self.rows)
+
+    @property
+    def notes(self) -> list[str]:
+        """What you should know when you read the rows."""
+        return []
+
+    def _repr_html_(self) -> str | None:
+        table = self.table.to_html(index=False, max_rows=60, na_rep="", float_format="{:.4g}".format)
+        notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
+        # MathJax would read the dollar signs in a user's names.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>' if self.rows else None
+
+
+class Table(Tabular, list[Row]):
+    """A list of rows, each a dictionary, that also gives a pandas ``table``.
+
+    Example:
+        >>> cache_tool.list_data(workspace).table["classes"].tolist()
+        [3]
+    """
+
+    @property
+    def rows(self) -> list[Row]:
+        """One dictionary for each row."""
+        return list(self)
+
+
+class Record(Tabular, dict[str, Any]):
+    """A dictionary whose ``rows`` also give a pandas ``table``.
+
+    Example:
+        >>> found = cache_tool.add_data(workspace, "animals", "photos")
+        >>> found["train"] == int(found.table["train"].sum())
+        True
+    """
+
+    @property
+    def rows(self) -> list[Row]:
+        """One dictionary for each row."""
+        return self.get("rows", [])
 
 
 def distinct(rows: Rows, column: str) -> list[Any]:
@@ -32,3 +95,18 @@ def csv_text(rows: Rows) -> str:
 
 def write_csv(path: Path, rows: Rows) -> None:
     path.write_text(csv_text(rows), "utf-8", errors="replace", newline="")
+
+
+def readings(path: Path, separators: str = ",;\t|") -> Iterator[Lines]:
+    """The file's non-empty rows, trimmed and with their line numbers, as read with each separator in turn."""
+    try:
+        text = path.read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as CSV with the UTF-8 encoding.") from None
+    for separator in separators:
+        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error as error:
+            raise InputError(f"{path}, line {reader.line_num}: {error}.") from None
+        yield [(line, cells) for line, cells in rows if any(cells)]

@@ -1,13 +1,5 @@
 """Permutations, follow-up networks, and the ablations that compare them."""
 
-from cache_tool.lazy import exports
+import lazy_loader
 
-__all__, __getattr__ = exports(
-    __name__,
-    {
-        "commands": ["ablate", "train_followup"],
-        "loading": ["load"],
-        "networks": ["FollowUpNet"],
-        "permutations": ["permutation"],
-    },
-)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)  # Start-up never pays for torch.

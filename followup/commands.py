@@ -6,16 +6,20 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, Unpack
 
-from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.artifact import Artifact, with_rows
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.experiments.options import AblationOptions, SweepOptions, listed
+from cache_tool.experiments.request import Request
+from cache_tool.experiments.trials import without_controls
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.request import AblationOptions, Request, SweepOptions, listed, without_controls
-from followup.results import fit_notes, member_row
-from followup.scrambles import Scramble
-from followup.shapes import KINDS
-from followup.steps import CONDITIONS, REPEATS, Ablation, Custom, FollowUp, Sweep
+from cache_tool.public import public
+from followup.ablation.steps import Ablation
+from followup.design import KINDS, Custom
+from followup.scrambles import Scramble, is_indices
+from followup.steps import CONDITIONS, REPEATS, FollowUp, fit_notes_of
+from followup.sweep.steps import Sweep
 
 
 def _network(workspace: Workspace, network: Any, kind: str, trial: Trial) -> str | Custom:
@@ -27,6 +31,7 @@ def _network(workspace: Workspace, network: Any, kind: str, trial: Trial) -> str
     return identify_network(workspace, network, trial)
 
 
+@public
 def train_followup(
     workspace: Workspace,
     dataset: str | Path,
@@ -39,12 +44,26 @@ def train_followup(
 ) -> Artifact:
     """Train a follow-up, or a sweep of them: one for each combination of the scrambles, settings and seeds.
 
-    ``cache=False`` runs the source on fresh crops at every step. ``network`` replaces ``kind`` with your own
-    nn.Module, or a function of (channels, classes) that makes one. The result has a row for each follow-up.
-    It is a sweep's table and figure if a source and seed has several, and else the first follow-up.
+    The scramble, the optimiser, the rate and the decay take several values, as a list or with commas.
+
+    Args:
+        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        kind: spatial, pointwise or linear.
+        scramble: none, global, random, local:K, tiles:K or FILE.npy. Python also takes a permutation's indices.
+        cache: Without it, the source runs on fresh random crops at every step.
+        network: Your own nn.Module in place of ``kind``, or a function of (channels, classes) that makes one.
+
+    Returns:
+        The follow-up, with its ``accuracy`` and ``path``. A sweep gives its own folder of tables and figures, with a
+        row for each member. Several sources or seeds give ``Artifacts``.
+
+    Example:
+        >>> sweep = followup.train_followup(workspace, "animals", erf=11, scramble=["none", "global"])
+        >>> sweep.table["scramble"].tolist()
+        ['none', 'global']
     """
     one_file = isinstance(scramble, str) and scramble.lower().endswith(".npy") and os.path.isfile(scramble)
-    scrambles: list[Any] = [scramble] if one_file else listed(scramble) or [""]
+    scrambles: list[Any] = [scramble] if one_file or is_indices(scramble) else listed(scramble) or [""]
     request = Request.of(workspace, dataset, [11], SweepOptions, **options)
     members: dict[str, FollowUp] = {}
     for _, same in groupby(request.trials, lambda trial: (trial.source.key, trial.seed)):
@@ -56,12 +75,13 @@ def train_followup(
     steps = tuple(members.values())
     swept = len(steps) > len({(trial.source.key, trial.seed) for trial in request.trials})
     built = request.build([*steps, Sweep(steps)] if swept else steps)
-    rows = [member_row(step, one) | {"path": str(one.path)} for step, one in zip(steps, built, strict=False)]
+    rows = [step.row(one) | {"path": str(one.path)} for step, one in zip(steps, built, strict=False)]
     if swept:
         return built[-1].summarised(rows=rows)
-    return built[0].summarised(rows=rows, notes=fit_notes(zip(steps, built, strict=True)))
+    return with_rows(built, rows, fit_notes_of(steps, workspace))
 
 
+@public
 def ablate(
     workspace: Workspace,
     dataset: str | Path,
@@ -72,10 +92,22 @@ def ablate(
     network: Any = None,
     **options: Unpack[AblationOptions],
 ) -> Artifact:
-    """Every condition for every source and seed, as tables and figures.
+    """Compare the seven conditions for each source and seed, by default for all five ERFs.
 
-    The scramble-size ``curve`` is drawn by default when a test-time scramble is among the conditions.
-    ``network`` stands in for the spatial follow-up.
+    Args:
+        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        conditions: Those to run.
+        repeats: The random scrambles of each test image.
+        curve: Whether to draw the scramble-size curve. By default it comes with a test- condition.
+        network: Your own nn.Module in place of the spatial follow-up, or a function that makes one.
+
+    Returns:
+        The folder of tables and figures, with a row for each source, seed and condition.
+
+    Example:
+        >>> result = followup.ablate(workspace, "animals", erf=11, conditions=["base", "spatial"])
+        >>> result.table["condition"].tolist(), result.summary["differences"][0]["minus"]
+        (['base', 'spatial'], 'base')
     """
     chosen = [name.lower() for name in listed(conditions)]
     for name in chosen or [""]:

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from cache_tool import hardware
 from cache_tool.artifacts.job import Job
 from cache_tool.cache.precision import FastSource, sample_pixels
 from cache_tool.cache.reading import open_cache
+from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.cache.views import Views, shift_error, view_places
 from cache_tool.data.centres import centre
+from cache_tool.data.scanning import INDEX
 from cache_tool.data.splitting import SPLITS
-from cache_tool.data.steps import INDEX
-from cache_tool.networks.feeds import ImageFeed, to_images
-from cache_tool.store import ArrayReader
+from cache_tool.system import hardware
+from cache_tool.system.store import ArrayReader
+from cache_tool.training.feeds import ImageFeed, to_images
 from followup.feeds import CacheFeed, RecomputeFeed, Wanted
-from followup.steps import FollowUp, ScrambleTest
 
 
 def open_feed(
-    trial: Trial, readers: Sequence[FollowUp | ScrambleTest], positions: np.ndarray, job: Job, device: torch.device
+    trial: Trial, demands: Sequence[Demand], positions: np.ndarray, job: Job, device: torch.device
 ) -> tuple[CacheFeed | RecomputeFeed, str]:
     """A feed of the trial's views at the flat ``positions``, and its name."""
     stored = job.workspace.find(trial.cache)
-    routes = trial.cache.routes(job.workspace, readers, hardware.processor(device.type))
+    routes = trial.cache.routes(job.workspace, demands, hardware.processor(device.type))
     route = next(route for route in routes if stored or not route.stored)
     if not route.stored:
         return recomputing(trial, positions, job, device, fresh=False), route.name

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cache_tool import machine, progress
+from cache_tool import progress
 from cache_tool.cache.precision import FastSource
 from cache_tool.cache.quantising import Coded, quantise
 from cache_tool.cache.reading import CachedSplit, OpenCache
 from cache_tool.cache.views import Chosen, Views
 from cache_tool.networks.devices import send, staged
-from cache_tool.networks.feeds import Draw, ImageFeed
 from cache_tool.networks.positions import as_vectors, pick
+from cache_tool.system.threads import prefetch
+from cache_tool.training.feeds import Draw, ImageFeed
 
 PIECE = 1 << 20  # Values that a CPU dequantises at a time, so that their float32 form stays in its cache.
 
@@ -106,7 +107,7 @@ class CacheFeed:
         return draw, [staged(part.numpy(), self._device) if part.is_cpu else part for part in parts]
 
     def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Maps]:
-        for draw, parts in machine.ahead(lambda draw: self._read(split, draw), draws, self._threads):
+        for draw, parts in prefetch(lambda draw: self._read(split, draw), draws, self._threads):
             codes, *coding = (send(part, self._device) for part in parts)
             yield Maps(draw, codes, self._wanted.slots, tuple(coding))
 

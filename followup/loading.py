@@ -5,42 +5,35 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from torch import nn
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.workspace import Workspace, open_current
 from cache_tool.data.transform import Transform
 from cache_tool.errors import InputError
-from cache_tool.networks.weights import load_weights
+from cache_tool.public import public
 from followup.custom import identify_network
-from followup.networks import Permute, Shuffle
-from followup.scrambles import INTACT, ORDERLESS
 from followup.steps import FollowUp
-from followup.training import PERMUTATION, new_network
 
 
-def load_network(step: FollowUp, artifact: Artifact) -> nn.Module:
-    network = new_network(step)
-    load_weights(network, artifact)
-    return network.eval()
-
-
-def load_head(step: FollowUp, artifact: Artifact) -> nn.Module:
-    permute: nn.Module = nn.Identity()
-    if step.scramble == ORDERLESS:
-        permute = Shuffle(step.stride, step.trial.training.permutation_seed)
-    elif step.scramble != INTACT:
-        permute = Permute(np.load(artifact.file(PERMUTATION)))
-    return nn.Sequential(OrderedDict(permute=permute, network=load_network(step, artifact))).eval()
-
-
+@public
 def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = None) -> nn.Module:
-    """Source, permutation and follow-up as one eval-mode classifier of (N, 3, size, size) RGB in [0, 1].
+    """Load a trained follow-up, behind its source and its permutation.
 
-    Its ``transform`` makes such an image from a file or a PIL image. A workspace stores no code, so a
-    follow-up or backbone of your own is passed again as it was in training.
+    Args:
+        path: What ``train_followup`` returned, or its folder.
+        network: Your own follow-up, as you gave it in training. A workspace stores no code.
+        backbone: Your own backbone, likewise.
+
+    Returns:
+        An eval-mode classifier of (N, 3, size, size) RGB in [0, 1]. Its ``transform`` makes such an image from a
+        file or a PIL image.
+
+    Example:
+        >>> classifier = followup.load(followup.train_followup(workspace, "animals", erf=11))
+        >>> classifier(classifier.transform("picture.jpg")[None]).shape
+        torch.Size([1, 3])
     """
     artifact = open_current(path, "followups", "followup")
     workspace = Workspace.holding(artifact)
@@ -55,7 +48,7 @@ def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = No
         from cache_tool.backbones.registry import with_module
 
         source = with_module(workspace, source, backbone)
-    parts = OrderedDict(source=source.features(workspace.get(source)), followup=load_head(step, artifact))
+    parts = OrderedDict(source=source.features(workspace.get(source)), followup=step.head(artifact))
     model: Any = nn.Sequential(parts).eval()
     model.transform = Transform(source.preprocessing, tuple(step.trial.dataset.value_range))
     return model

@@ -7,14 +7,23 @@ from torch import Tensor, nn
 from cache_tool.networks.architecture import take_strides_early
 from cache_tool.networks.layers import Trunk, Unit
 from cache_tool.networks.positions import as_vectors, pick, pool, thin
-from followup.shapes import followup_units
+from followup.design import followup_units
 
 
 class FollowUpNet(nn.Module):
-    """Takes (N, channels, H, W) maps, and gives logits.
+    """A follow-up network. It takes (N, channels, H, W) maps, and gives logits.
 
-    ``spatial`` is four 3x3 units, of which the first ``strides`` have stride 2. ``pointwise`` is four
-    1x1 units, so it cannot use position. ``linear`` classifies the standardised pooled map.
+    Args:
+        channels: Those of the maps.
+        classes: The number of logits.
+        kind: ``spatial`` is four 3x3 units. ``pointwise`` is four 1x1 units, so it cannot use position.
+            ``linear`` classifies the standardised pooled map.
+        width: The channels of its units. The default is that of the maps.
+        strides: How many of the first spatial units have stride 2.
+
+    Example:
+        >>> followup.FollowUpNet(64, 10, "spatial")(torch.rand(2, 64, 12, 12)).shape
+        torch.Size([2, 10])
     """
 
     def __init__(

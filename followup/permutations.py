@@ -4,14 +4,27 @@ from pathlib import Path
 
 import numpy as np
 
-from cache_tool.errors import InputError
+from cache_tool.errors import InputError, one_of
+from cache_tool.public import public
 from followup.scrambles import ORDERLESS, Scramble
 
 
+@public
 def permutation(scramble: str | Path, shape: tuple[int, int], seed: int = 0) -> np.ndarray:
-    """Flat, row-major indices ``p``: output position ``i`` takes input position ``p[i]``.
+    """Draw a permutation of a map's positions.
 
-    ``scramble`` is ``none``, ``global``, ``local:K``, ``tiles:K`` or the path of a .npy file.
+    Args:
+        scramble: none, global, local:K, tiles:K or the path of a .npy file.
+        shape: The map's height and width.
+        seed: Decides the draw.
+
+    Returns:
+        Flat, row-major indices ``p``. Output position ``i`` takes input position ``p[i]``.
+
+    Example:
+        >>> order = followup.permutation("local:2", (4, 4), seed=0).reshape(4, 4)
+        >>> sorted(order[:2, :2].ravel().tolist())
+        [0, 1, 4, 5]
     """
     return draw(Scramble.parse(scramble, shape), shape, np.random.default_rng(seed), 1)[0]
 
@@ -31,6 +44,7 @@ def draw(scramble: Scramble, shape: tuple[int, ...], rng: np.random.Generator, c
         tiles = slots.reshape(-1, size * size)
         sources = tiles[rng.random((count, len(tiles))).argsort(1)].reshape(count, -1)
     else:
+        one_of("The scramble", scramble.family, ("global", "local"))
         sources = (tile + rng.random((count, len(tile)))).argsort(1)
     permutations = np.empty_like(sources)
     permutations[:, slots] = sources

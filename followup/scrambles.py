@@ -3,11 +3,16 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from cache_tool.errors import InputError
-from cache_tool.files import fingerprint
+from cache_tool.artifacts.records import stored
+from cache_tool.errors import InputError, one_of
+from cache_tool.system.files import fingerprint
+
+FAMILIES = ("none", "global", "random", "local", "tiles", "file")
 
 
+@stored
 @dataclass(frozen=True)
 class Scramble:
     """``local`` shuffles positions inside each tile; ``tiles`` shuffles whole tiles; ``file`` is given.
@@ -19,15 +24,20 @@ class Scramble:
     size: int = 0
     indices: tuple[int, ...] = ()
 
+    def __post_init__(self) -> None:
+        one_of("The scramble", self.family, FAMILIES)
+
     def __str__(self) -> str:
         if self.family == "file":
             return f"file:{fingerprint(self.indices)[:8]}"
         return f"{self.family}:{self.size}" if self.size else self.family
 
     @classmethod
-    def parse(cls, name: str | Path, shape: tuple[int, ...]) -> "Scramble":
+    def parse(cls, name: Any, shape: tuple[int, ...]) -> "Scramble":
         """Names that mean the same on this map, such as ``local:1`` and ``none``, give equal scrambles."""
         height, width = shape
+        if is_indices(name):
+            return cls("file", indices=_checked(name, "The scramble", height, width))
         text = str(name).strip().lower()
         if text.endswith(".npy"):
             return cls("file", indices=_read_permutation(Path(name).expanduser(), height, width))
@@ -64,12 +74,25 @@ def curve_points(shape: tuple[int, ...]) -> list[tuple[str, int]]:
 def _read_permutation(path: Path, height: int, width: int) -> tuple[int, ...]:
     import numpy as np
 
-    count = height * width
     try:
         array = np.lib.format.open_memmap(path, mode="r")
     except (OSError, ValueError) as error:
         raise InputError(f"{path} cannot be read as a .npy array: {error}") from None
-    problem = f"{path} is not a permutation of the {count} positions of the {height}x{width} map"
+    return _checked(array, str(path), height, width)
+
+
+def is_indices(scramble: Any) -> bool:
+    """Whether it is a permutation itself, and not a name or a list of names."""
+    if isinstance(scramble, list | tuple):
+        return bool(scramble) and not any(isinstance(item, str | Path) for item in scramble)
+    return getattr(scramble, "ndim", 0) > 0
+
+
+def _checked(indices: Any, name: str, height: int, width: int) -> tuple[int, ...]:
+    import numpy as np
+
+    array, count = np.asarray(indices), height * width
+    problem = f"{name} is not a permutation of the {count} positions of the {height}x{width} map"
     if array.shape not in ((count,), (height, width), (1, count), (count, 1)):
         raise InputError(f"{problem}: its shape is {array.shape}.")
     values = np.array(array).ravel()

@@ -1,22 +1,27 @@
-"""The artifacts of this package: follow-ups, their scores under test-time scrambles, sweeps and ablations."""
+"""Follow-ups, and their scores under test-time scrambles."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.artifacts.step import Cost, Step
+from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import CachetoolError
-from cache_tool.networks.architecture import Load, take_strides_early, units_load
-from cache_tool.request import title_of, without_controls
-from cache_tool.sources import Source, images_scored, training_work
-from followup.scrambles import INTACT, ORDERLESS, Scramble, curve_points
-from followup.shapes import followup_units
+from cache_tool.experiments.trials import trial_arguments
+from cache_tool.networks.architecture import Load, units_load
+from cache_tool.recipe import Recipe
+from cache_tool.sources.source import Source
+from cache_tool.sources.steps import images_scored, training_work
+from cache_tool.tables import Row
+from followup.design import Custom, Design, followup_units
+from followup.fit import fit_notes, fitted
+from followup.scrambles import INTACT, ORDERLESS, Scramble
 
 if TYPE_CHECKING:
     from torch import nn
@@ -30,17 +35,9 @@ _WORDS = {  # For each setting, how a follow-up's name shows a value that is not
 
 
 @dataclass(frozen=True)
-class Custom:
-    """A user's follow-up. ``identity`` changes when its code, its settings or its initial weights do."""
-
-    name: str
-    identity: str
-    make: "Callable[[int, int], nn.Module] | None" = field(default=None, compare=False)
-
-
-@dataclass(frozen=True)
 class FollowUp(Step):
     kind = "followups"
+    command = "followup"
     on_device = True
     trial: Trial
     network: str | Custom = "spatial"
@@ -80,11 +77,32 @@ class FollowUp(Step):
     def shape(self) -> tuple[int, int]:
         return self.trial.source.followup_shape(self.trial.recipe.width)
 
+    @cached_property
+    def design(self) -> Design:
+        trial = self.trial
+        sizes = trial.source.map_shape, trial.dataset.classes, *self.shape
+        return Design(self.title, self.network, self.scramble, trial.training, *sizes)
+
     @property
-    def stride(self) -> int:
-        """It reads one in so many of its input's rows and columns."""
-        units = followup_units(self.network, 1, *self.shape) if isinstance(self.network, str) else []
-        return take_strides_early(units)[0]
+    def arguments(self) -> dict[str, Any]:
+        kind = self.network if isinstance(self.network, str) else f"{self.network.name} (from Python)"
+        scramble = "FILE.npy" if self.scramble.indices else str(self.scramble)
+        return trial_arguments([self.trial]) | {"kind": kind, "scramble": scramble, "cache": self.cached and ""}
+
+    @property
+    def curve_label(self) -> tuple[Source, int, str]:
+        """For the report's learning curves: its source, its seed and the kind of network."""
+        return self.trial.source, self.trial.seed, self.variant
+
+    def follows(self, recipe: Recipe) -> bool:
+        return self.trial.follows(recipe)
+
+    def row(self, artifact: Artifact) -> Row:
+        about = {"source": self.trial.source.label, "seed": self.trial.seed, "scramble": str(self.scramble)}
+        names = ("accuracy", "balanced_accuracy", "validation_accuracy", "train_accuracy")
+        scores = {name: artifact.summary.get(name) for name in names}
+        settings = {name: self.options.get(name) for name in self.trial.training.options() if name != "validation"}
+        return about | settings | scores | {"fitted": fitted(artifact), "feed": artifact.summary["feed"]}
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -94,16 +112,20 @@ class FollowUp(Step):
         return {"network": network, "scramble": asdict(self.scramble)} | training | own
 
     @property
-    def company(self) -> str:
+    def group(self) -> str:
         batches = [self.trial.seed, *(self.options[name] for name in ("epochs", "batch", "validation"))]
         return f"{self.kind} {self.trial.cache.id} {self.cached} {batches}"
 
     @property
-    def demand(self) -> Demand:
-        dataset, schedule = self.trial.dataset, self.trial.training.schedule
-        regular = self.scramble in (INTACT, ORDERLESS) or self.stride == 1
+    def _reading(self) -> Demand:
+        dataset, schedule, stride = self.trial.dataset, self.trial.training.schedule, self.design.stride
+        regular = self.scramble in (INTACT, ORDERLESS) or stride == 1
         pattern = "" if regular else f"{self.scramble} {self.options.get('permutation_seed')}"
-        return Demand(schedule.epochs * dataset.train + images_scored(dataset, schedule), self.stride**-2, pattern)
+        return Demand(schedule.epochs * dataset.train + images_scored(dataset, schedule), stride**-2, pattern)
+
+    @property
+    def demand(self) -> Demand:
+        return self._reading._replace(work=self.cost.work)
 
     @property
     def load(self) -> Load:
@@ -114,7 +136,7 @@ class FollowUp(Step):
 
     @property
     def cost(self) -> Cost:
-        dataset, schedule, demand = self.trial.dataset, self.trial.training.schedule, self.demand
+        dataset, schedule, demand = self.trial.dataset, self.trial.training.schedule, self._reading
         recompute = 0 if self.cached else demand.maps * self.trial.source.load_of(demand.share).inference
         weights = {"linear": 0, "pointwise": 9.5}.get(str(self.network), 26) * self.shape[0] ** 2
         density = self.trial.source.density(dataset) if self.network == "pointwise" else 1
@@ -125,13 +147,14 @@ class FollowUp(Step):
     def compute_together(steps: Sequence["FollowUp"], jobs: Sequence[Job]) -> list[Summary | CachetoolError]:
         from followup.training import train_together
 
-        return train_together(steps, jobs)
+        demands = [step.demand for step in steps] if steps[0].cached else None
+        return train_together(steps[0].trial, [step.design for step in steps], demands, jobs)
 
     def head(self, artifact: Artifact) -> "nn.Module":
         """The trained permutation and follow-up: from the source's maps to logits."""
-        from followup.loading import load_head
+        from followup.classifiers import load_head
 
-        return load_head(self, artifact)
+        return load_head(self.design, artifact)
 
 
 def base_condition(trial: Trial) -> Source | FollowUp:
@@ -169,10 +192,10 @@ class ScrambleTest(Step):
 
     @property
     def demand(self) -> Demand:
-        return Demand(self.followup.trial.dataset.test)
+        return Demand(self.followup.trial.dataset.test, work=self.cost.work)
 
     @property
-    def company(self) -> str:
+    def group(self) -> str:
         return f"{self.kind} {self.followup.id}"
 
     @property
@@ -183,9 +206,11 @@ class ScrambleTest(Step):
 
     @staticmethod
     def compute_together(steps: Sequence["ScrambleTest"], jobs: Sequence[Job]) -> list[Summary]:
-        from followup.scoring import score_together
+        from followup.scoring import Test, score_together
 
-        return score_together(steps, jobs)
+        followup, tests = steps[0].followup, [Test(step.scramble, step.repeats, step.seed) for step in steps]
+        demands = [step.demand for step in steps]
+        return score_together(followup.trial, followup.design, jobs[0].parent(followup), tests, demands, jobs)
 
 
 def tested(followup: FollowUp, scramble: str, repeats: int) -> Step:
@@ -205,79 +230,13 @@ def condition_step(trial: Trial, condition: str, repeats: int = REPEATS, network
     return tested(FollowUp(trial, network), scramble, repeats)
 
 
-@dataclass(frozen=True)
-class Sweep(Step):
-    """One table and figure of follow-ups that differ in their scramble, settings or seeds."""
-
-    kind = "sweeps"
-    members: tuple[FollowUp, ...]
-
-    @property
-    def trials(self) -> list[Trial]:
-        return [member.trial for member in self.members]
-
-    @property
-    def title(self) -> str:
-        return f"{title_of(self.trials)} {len(self.members)} follow-ups"
-
-    @property
-    def parents(self) -> Sequence[Step]:
-        return self.members
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(2, 2e5)
-
-    def compute(self, job: Job) -> Summary:
-        from followup.sweeps import summarise
-
-        return summarise(self, job)
+def followup_of(step: Step) -> FollowUp | None:
+    """The follow-up whose predictions a step holds, if it is not a base's."""
+    return step.followup if isinstance(step, ScrambleTest) else step if isinstance(step, FollowUp) else None
 
 
-@dataclass(frozen=True)
-class Ablation(Step):
-    kind = "ablations"
-    trials: tuple[Trial, ...]
-    conditions: tuple[str, ...] = CONDITIONS
-    repeats: int = REPEATS
-    curve: bool = True
-    network: str | Custom = "spatial"
-
-    @property
-    def title(self) -> str:
-        return title_of(self.trials)
-
-    @cached_property
-    def cells(self) -> list[tuple[Trial, str, Step]]:
-        full = without_controls(self.trials)
-        wanted = [(trial, name) for trial in self.trials for name in (self.conditions if trial in full else ["base"])]
-        return [(trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted]
-
-    @cached_property
-    def points(self) -> list[tuple[Trial, str, int, Step]]:
-        """The scramble-size curve."""
-        return [
-            (trial, family, size, tested(FollowUp(trial, self.network), f"{family}:{size}", self.repeats))
-            for trial in (without_controls(self.trials) if self.curve else ())
-            for family, size in curve_points(trial.source.map_shape[1:])
-        ]
-
-    @property
-    def parents(self) -> Sequence[Step]:
-        steps = [cell[-1] for cell in self.cells] + [point[-1] for point in self.points]
-        return (self.trials[0].dataset, *steps)
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        cells = [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells]
-        # Version 0.1.0's intervals were too narrow, also in a table of bases alone.
-        return {"cells": cells, "curve": self.curve} | ({} if self.trials[0].cache.retired else {"intervals": 2})
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(2 + 0.05 * len(self.cells))
-
-    def compute(self, job: Job) -> Summary:
-        from followup.ablation import summarise
-
-        return summarise(self, job)
+def fit_notes_of(steps: Iterable[Step], workspace: Workspace) -> list[str]:
+    """``fit_notes`` for whichever of the steps are follow-ups or tests of one."""
+    followups = {own.id: own for own in map(followup_of, steps) if own}.values()
+    found = ((f"{step.trial.source.label} {step.variant}", workspace.find(step)) for step in followups)
+    return fit_notes((name, artifact) for name, artifact in found if artifact)

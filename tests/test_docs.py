@@ -1,20 +1,31 @@
 """Every sample in the README and docs, and every example, on a tiny recipe."""
 
+import doctest
+import json
+import os
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import cache_tool
+import followup
+from cache_tool.artifacts.records import PACKAGES
 from cache_tool.cli.main import app
 from cache_tool.data.scanning import list_dataset
+from cache_tool.public import described_arguments
 from cache_tool.recipe import PRESETS, make_recipe
-from tests.kit import ROOT, TINY, stripes
+from cache_tool.training.predictions import load_predictions
+from docs import make_reference
+from tests.kit import ROOT, TINY, run_json, stripes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -35,21 +46,51 @@ def home(tmp_path_factory):
 def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.delenv("CACHETOOL_WORKSPACE", raising=False)
-    monkeypatch.setattr("cache_tool.networks.settings.MOST_EPOCHS", 1)
+    monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
     tiny = make_recipe(**TINY | {"epochs": 4})
     for name in PRESETS:
         monkeypatch.setitem(PRESETS, name, tiny)
     cache_tool.add_data(cache_tool.Workspace(), "animals", "photos")
 
 
+def files(result):
+    return {file.name for row in [result, *result.get("rows", [])] for file in Path(row.get("path") or "-").glob("*")}
+
+
+def learned(rows):
+    return max(row["accuracy"] for row in rows) > 0.5
+
+
+# What each command's result must show, on three easy classes.
+RIGHT = {
+    "data": lambda found: len(found["rows"]) == 3 or found["rows"][0]["classes"] == 3,
+    "train": lambda found: learned([found]) and {"weights.safetensors", "curve.csv"} <= files(found),
+    "extract": lambda found: found["precision"]["error"] < 0.01 and {"train", "test"} <= files(found),
+    "followup": lambda found: learned(found["rows"]) and "predictions.npz" in files(found),
+    "ablate": lambda found: learned(found["rows"]) and {"results.csv", "differences.csv"} <= files(found),
+    "classes": lambda found: len(found["rows"]) == 6 and {"classes.csv", "tests.csv"} <= files(found),
+    "rsa": lambda found: found["rows"][-1]["r2"] > 0 and {"rdms.zarr", "rdms.h5", "stimuli.csv"} <= files(found),
+    "mirc": lambda found: len(found["rows"]) == 3 and {"levels.csv", "mircs.csv"} & files(found),
+    "study": lambda found: len(found["results"]) == 4 if found["path"] else found["seconds"] > 0,
+    "report": lambda found: Path(found["path"]).read_text().count("<img") > 10,
+    "list": lambda found: {row["state"] for row in found["rows"]} == {"ok"},
+    "verify": lambda found: found["ok"] and not found["rows"],
+}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_samples_run_and_links_lead_somewhere(page, tmp_path):
+def test_samples_give_their_results_and_links_lead_somewhere(page, tmp_path):
     text, names = page.read_text(), {}
+    if page.name == "reference.md":
+        names = {"workspace": cache_tool.Workspace(), "np": np, "torch": torch}
+        names |= {name: import_module(name) for name in PACKAGES}
     for language, sample in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.M | re.S):
-        if language == "text" or re.match(r"# Needs a (download|cluster|GPU)", sample):
+        if language == "text" or re.match(r"# (Needs a (download|cluster|GPU)|analysis/)", sample):
             continue
-        if language == "python":
-            exec(sample, names)
+        if language == "pycon":
+            test = doctest.DocTestParser().get_doctest(sample, names, page.name, None, 0)
+            assert not doctest.DocTestRunner(verbose=False).run(test, clear_globs=False).failed
+            names = test.globs
         elif language == "toml":
             (tmp_path / "cachetool.toml").write_text(sample)
             assert cache_tool.list_data(cache_tool.Workspace(tmp_path))[0]["recipe"]["epochs"] == 30
@@ -59,7 +100,10 @@ def test_samples_run_and_links_lead_somewhere(page, tmp_path):
         else:
             for program, *words in (shlex.split(line, comments=True) for line in sample.splitlines()):
                 assert program == "cachetool"
-                assert CliRunner().invoke(app, words, catch_exceptions=False).exit_code == 0, words
+                shown, as_json = (
+                    CliRunner().invoke(app, words + more, catch_exceptions=False) for more in ([], ["--json"])
+                )
+                assert shown.exit_code == 0 and RIGHT[words[0]](json.loads(as_json.stdout)), words
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         file = page.parent / target if target else page
         assert file.exists(), target
@@ -80,3 +124,30 @@ def test_examples_run(example, arguments, printed, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", [example, *arguments.split()])
     runpy.run_path(str(ROOT / "examples" / f"{example}.py"), run_name="__main__")
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_reference_is_current_and_describes_every_argument():
+    assert make_reference.PAGE.read_text() == make_reference.page(), "Run python docs/make_reference.py."
+    for name, export in make_reference.exports():
+        assert list(described_arguments(export)) == [one.name for one in make_reference.parameters(export)], name
+        assert isinstance(export, type) or "\nReturns:\n" in export.__doc__.replace("    ", ""), name
+
+
+def test_the_worked_analysis_becomes_a_command_an_artifact_and_a_part_of_the_report(trained, tmp_path):
+    shutil.copytree(ROOT / "analysis", tmp_path / "analysis")
+    (tmp_path / "analysis/mistakes").mkdir()
+    (tmp_path / "analysis/mistakes/__init__.py").touch()
+    samples = re.findall(
+        r"^```python\n# (analysis/\S+)\n(.*?)^```$", (ROOT / "docs/architecture.md").read_text(), re.M | re.S
+    )
+    assert [name for name, _ in samples if (ROOT / name).exists()] == ["analysis/__init__.pyi"]
+    for name, code in samples:
+        with (tmp_path / name).open("a") as file:
+            file.write(code)
+    extended = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}}
+    rows = run_json(trained, "mistakes", "--dataset", "tiny", **extended)["rows"]
+    predicted, labels = load_predictions(followup.train_followup(trained, "tiny"))
+    assert (len(rows), sum(row["mistakes"] for row in rows)) == (3, (predicted != labels).sum())
+    assert run_json(trained, "list", **extended)["rows"][-1]["name"].startswith("mistakes/")
+    page = Path(run_json(trained, "report", **extended)["path"]).read_text()
+    assert "The follow-up makes" in page and "cachetool mistakes --dataset tiny --erf 11 --seed 0" in page

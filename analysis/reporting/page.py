@@ -5,16 +5,24 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from analysis.reporting.gathering import Findings, gather
-from analysis.reporting.sections import SECTIONS
+from analysis.reporting.findings import Findings, gather
+from cache_tool.artifacts.records import step_types
+from cache_tool.artifacts.step import Section
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError
-from cache_tool.files import writable, write_whole
+from cache_tool.public import public
+from cache_tool.system.files import writable, write_whole
 
 
 def _address(path: Path, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}" if path.is_file() else ""
+
+
+def sections() -> list[tuple[Section, str]]:
+    """Every step's sections in order, each with the command that makes it."""
+    found = {one: f"{step.command} {one.options}".strip() for step in step_types() for one in step.sections}
+    return sorted(found.items())
 
 
 def _cards(findings: Findings) -> dict[str, list[dict[str, Any]]]:
@@ -34,8 +42,20 @@ def _cards(findings: Findings) -> dict[str, list[dict[str, Any]]]:
     return cards
 
 
+@public
 def report(workspace: Workspace, output: str | Path | None = None) -> Path:
-    """Write the report, by default to report.html in the workspace. It trains nothing."""
+    """Write one HTML page of the workspace's results. It trains nothing.
+
+    Args:
+        output: The file. The default is report.html in the workspace.
+
+    Returns:
+        The page's path.
+
+    Example:
+        >>> analysis.report(workspace).name
+        'report.html'
+    """
     return write_report(workspace, output, None)
 
 
@@ -55,7 +75,11 @@ def write_report(workspace: Workspace, output: str | Path | None, ran: Trial | N
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     page = environment.get_template("page.html").render(
         datasets=datasets,
-        sections=[s for s in SECTIONS if not s.optional or any(s.name in dataset["cards"] for dataset in datasets)],
+        sections=[
+            section._asdict() | {"command": command}
+            for section, command in sections()
+            if not section.optional or any(section.name in dataset["cards"] for dataset in datasets)
+        ],
         quote=shlex.quote,
     )
     if not path.is_file() or path.read_bytes() != page.encode():

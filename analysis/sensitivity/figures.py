@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from analysis.sensitivity.steps import GROUPS
+from analysis.sensitivity.groups import GROUPS
 from cache_tool.exhibits import COLOURS, Exhibits, label_sources, panels, short, show_picture, source_style, wrapped
 from cache_tool.tables import Rows, distinct
 

@@ -10,6 +10,7 @@ from scipy.stats import false_discovery_control, wilcoxon
 
 from followup.statistics import f1_scores
 
+GROUPS = ("sensitive", "insensitive")
 FEWEST_PAIRS = 6  # With fewer, no two-sided p-value can fall below 0.05.
 
 

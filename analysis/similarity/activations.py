@@ -2,7 +2,7 @@
 
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -12,16 +12,16 @@ from torch import Tensor, nn
 
 from analysis.similarity.distances import rdm
 from analysis.similarity.exchange import write_rdms
-from analysis.similarity.steps import Rdms
-from analysis.similarity.stimuli import STIMULI, pixel_batches
-from cache_tool import machine, progress
+from cache_tool import progress
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Summary
-from cache_tool.files import require_disk
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, send
-from cache_tool.networks.feeds import to_images
 from cache_tool.networks.freezing import freeze, probe
 from cache_tool.networks.positions import as_vectors, pool
+from cache_tool.sources.source import Source
+from cache_tool.system import hardware
+from cache_tool.system.files import require_disk
+from cache_tool.training.feeds import to_images
 
 BUFFER_BYTES = 2_800_000_000  # With torch beside it, under 4 GB. The paper's largest layer takes 2.6 GB.
 
@@ -29,7 +29,7 @@ BUFFER_BYTES = 2_800_000_000  # With torch beside it, under 4 GB. The paper's la
 def _buffer(rows: int, columns: int, scratch: Path) -> np.ndarray:
     """Float32 rows in memory, or past the limit in a temporary file. Either is given back when dropped."""
     size = 4 * rows * columns
-    if size <= min(BUFFER_BYTES, machine.spare_memory()):
+    if size <= min(BUFFER_BYTES, hardware.spare_memory()):
         memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         if hasattr(mmap, "MADV_HUGEPAGE") and Path("/sys/kernel/mm/transparent_hugepage").exists():
             memory.madvise(mmap.MADV_HUGEPAGE)
@@ -81,31 +81,33 @@ def _pooled(head: nn.Module, batches: Iterable[Tensor], followup: bool) -> dict[
     return {"gap": torch.cat(before), "softmax": torch.cat(logits).cpu().double().softmax(1)}
 
 
-def model_rdms(step: Rdms, job: Job) -> Summary:
-    source, size = step.trial.source, step.trial.source.preprocessing.size
-    names = [row["image"] for row in job.parent(step.stimuli).read_json(STIMULI)]
+def model_rdms(
+    source: Source, weights: Artifact, head: nn.Module, layers: str,
+    names: list[str], crops: Callable[[slice], np.ndarray], job: Job,
+) -> Summary:  # fmt: skip
+    """``crops`` gives the pixels of a span of the images, which have these ``names``."""
+    size = source.preprocessing.size
     if not names:
         return {"layers": []}
     rdms: dict[str, np.ndarray] = {}
-    with computing(job.device) as device, threadpool_limits(machine.cores(), "blas"):
+    with computing(job.device) as device, threadpool_limits(hardware.cores(), "blas"):
         example, batch = probe((1, 3, size, size)).to(device), inference_batch(device, 2 * size)
-        maps: Iterable[Tensor] = (to_images(p, device) for p in pixel_batches(step.stimuli, step.trial, job, batch))
+        maps: Iterable[Tensor] = (to_images(crops(slice(n, n + batch)), device) for n in range(0, len(names), batch))
 
         def keep(layer: str, values: np.ndarray | Tensor) -> None:
-            rdms[layer] = rdm(values, device=device.type, names=names, layer=f"{layer} of {step.trial.title}")
+            rdms[layer] = rdm(values, device=device.type, names=names, layer=f"{layer} of {source.title}")
 
-        if step.layers == "all":
-            stages = source.stages(job.parent(source))
-            with progress.listener.track(f"RDMs of {step.trial.title}", len(stages)) as advance:
+        if layers == "all":
+            stages = source.stages(weights)
+            with progress.listener.track(f"RDMs of {source.title}", len(stages)) as advance:
                 for layer, outputs in stage_activations(stages, maps, len(names), example, job.scratch):
                     keep(layer, outputs)
                     advance(1)
             maps = _nchw(outputs, batch, device)
         else:
-            features = Shrinking(freeze(source.features(job.parent(source)), example))
+            features = Shrinking(freeze(source.features(weights), example))
             maps = map(features, maps)
-        head = step.classifier.head(job.parent(step.classifier)).to(device)
-        for layer, values in _pooled(head, maps, step.layers == "followup").items():
-            keep(f"followup-{layer}" if step.layers == "followup" else layer, values)
+        for layer, values in _pooled(head.to(device), maps, layers == "followup").items():
+            keep(f"followup-{layer}" if layers == "followup" else layer, values)
     write_rdms(job.folder / "rdms.zarr", np.stack(list(rdms.values())), {"layer": list(rdms)}, names)
     return {"layers": list(rdms)}

@@ -69,9 +69,23 @@ class _Vectors:
 def compare(
     rdms: Any, reference: Any, method: str = "pearson", *, resamples: int = RESAMPLES, seed: int = 0
 ) -> Comparison:
-    """Score one (n, n) RDM, or a stack, against a reference. Several subjects' scores are averaged.
+    """Score RDMs against a reference.
 
-    The 95% interval resamples images, and is centred on the score. ``resamples=0`` skips it.
+    Args:
+        rdms: One (n, n) RDM, or a stack of them.
+        reference: One RDM, or a stack of subjects, whose scores are averaged.
+        method: pearson, spearman or cka.
+        resamples: Of the images, for the 95% interval, which is centred on the score. 0 skips it.
+        seed: Decides the resamples.
+
+    Returns:
+        The score and the ends of its interval: three numbers, or three arrays for a stack.
+
+    Example:
+        >>> distances = analysis.rdm(np.random.default_rng(0).normal(size=(20, 30)))
+        >>> score, low, high = analysis.compare(distances, distances**2, "spearman")
+        >>> round(score, 6)
+        1.0
     """
     in_range("resamples", resamples, 0, 100_000)
     models, subjects = _stack(rdms), _stack(reference)
@@ -95,7 +109,21 @@ def compare(
 
 
 def noise_ceiling(subjects: Any, method: str = "pearson") -> tuple[float, float]:
-    """The range of a true model's score: each subject against the mean of the others, and of all."""
+    """The range in which a true model's score lies.
+
+    Args:
+        subjects: A (subjects, n, n) stack of RDMs.
+        method: pearson, spearman or cka.
+
+    Returns:
+        The subjects' mean match to the mean of the others, and to the mean of all.
+
+    Example:
+        >>> subjects = [analysis.rdm(one) for one in np.random.default_rng(0).normal(size=(4, 20, 30))]
+        >>> lower, upper = analysis.noise_ceiling(subjects)
+        >>> lower < 0.2 < upper
+        True
+    """
     stack = _stack(subjects)
     if len(stack) < 2:
         raise InputError("A noise ceiling needs the RDMs of two subjects or more.")

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from cache_tool import machine
 from cache_tool.errors import InputError, one_of
+from cache_tool.system import hardware
+from cache_tool.system.threads import prefetch
 
 METRICS = ("correlation", "cosine", "euclidean")
 BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
@@ -27,10 +28,22 @@ def rdm(
     names: Sequence[str] | None = None,
     layer: str = "",
 ) -> np.ndarray:
-    """Distances between the n rows of an (n, ...) numpy, torch, zarr or dask array, as (n, n) float64.
+    """The distances between all pairs of rows. They agree with scipy's to 1e-5.
 
-    The array is read once, in pieces, so it may be larger than memory. ``device`` defaults to where ``x``
-    is. A row that has no distance raises an error, which calls it by its entry in ``names`` and by ``layer``.
+    Args:
+        x: An (n, ...) numpy, torch, zarr or dask array of up to 30,000 rows. It is read once, in pieces, so it may
+            be larger than memory.
+        metric: correlation, cosine or euclidean.
+        device: Where to compute. The default is where ``x`` is.
+        names: What to call the rows, in the error about one that is constant or not finite.
+        layer: What to call the array in that error.
+
+    Returns:
+        The (n, n) float64 distances.
+
+    Example:
+        >>> analysis.rdm([[0, 0], [3, 4]], "euclidean").tolist()
+        [[0.0, 5.0], [5.0, 0.0]]
     """
     one_of("The metric", metric, METRICS)
     x = x if hasattr(x, "shape") else np.asarray(x)
@@ -44,11 +57,11 @@ def rdm(
     gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
     means, sizes = [], []
     # With few rows, centring costs as much as multiplying, and BLAS cannot share it out. Whole blocks can be.
-    threads = machine.cores() if xp is np and count <= 1500 and math.prod(x.shape[1:]) > 4 * BLOCK else 0
+    threads = hardware.cores() if xp is np and count <= 1500 and math.prod(x.shape[1:]) > 4 * BLOCK else 0
     product_of = partial(_shifted_product if metric == "euclidean" else _centred_product, xp=xp)
     one_thread: Any = partial(threadpool_limits, 1, "blas") if threads else nullcontext
     with one_thread(), np.errstate(all="ignore"):
-        for product, mean, size in machine.ahead(product_of, _blocks(x, xp, device), threads):
+        for product, mean, size in prefetch(product_of, _blocks(x, xp, device), threads):
             gram += product
             means.append(mean)
             sizes.append(size)

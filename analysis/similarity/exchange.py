@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cache_tool import store
+from cache_tool.system import store
 
 Labels = Mapping[str, Sequence[str]]
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cache_tool.csv_rows import Rows, readings
 from cache_tool.data.listing import class_name, is_image
 from cache_tool.errors import InputError
+from cache_tool.tables import Lines, readings
 
 Found = tuple[np.ndarray, list[list[str]]]  # The numbers, and each list of text that may name their images.
 
@@ -113,7 +113,7 @@ def _number(cell: str) -> float | None:
 def _csv(path: Path, count: int) -> Found:
     """A square table, with or without names along its top and its left. Lines above it are a title."""
 
-    def numbers(rows: Rows) -> int:
+    def numbers(rows: Lines) -> int:
         return sum(bool(cell) and _number(cell) is not None for _, cells in rows for cell in cells)
 
     rows = max(readings(path, "\t;,| "), key=lambda rows: (numbers(rows), -sum(len(cells) for _, cells in rows)))

@@ -2,16 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 from analysis.sensitivity.steps import MIN_F1, Sensitivity
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.artifacts.records import stored
+from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.cache.steps import Trial
+from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset
-from cache_tool.request import by_source, title_of, widest
-from followup.steps import FollowUp, base_condition
+from cache_tool.errors import CachetoolError
+from cache_tool.experiments.trials import TrialsResult, by_source, widest
+from cache_tool.system.files import checksum
+from followup.steps import FollowUp, base_condition, fit_notes_of
 
 CLASSES, PER_CLASS = 50, 8
 POOL_PER_CLASS = 50  # Of each sensitive and insensitive class, from which the 100 repeats draw.
@@ -51,9 +57,13 @@ class Stimuli(Step):
         return Cost(0.1, 100 * self.count)
 
     def build(self, job: Job) -> Summary:
-        from analysis.similarity.stimuli import choose
+        from analysis.similarity import stimuli
 
-        return choose(self, job)
+        if self.files:
+            return stimuli.check_folder(self.folder, [name for name, _ in self.files], job.folder)
+        index = job.parent(self.dataset).read_json(INDEX)
+        ranking = job.parent(self.ranking).summary if self.ranking else None
+        return stimuli.choose(index, self.classes, self.per_class, ranking, job.folder)
 
 
 @dataclass(frozen=True)
@@ -91,10 +101,20 @@ class Rdms(Step):
 
     def compute(self, job: Job) -> Summary:
         from analysis.similarity.activations import model_rdms
+        from analysis.similarity.stimuli import STIMULI, folder_crops
 
-        return model_rdms(self, job)
+        chosen, source = job.parent(self.stimuli), self.trial.source
+        rows, scale = chosen.read_json(STIMULI), chosen.summary.get("range", ())
+        if self.stimuli.files:
+            crops = partial(folder_crops, self.stimuli.folder, self.stimuli.files, source.preprocessing, scale)
+        else:
+            test_crops = self.trial.test_crops(job.workspace)
+            crops = partial(lambda span: test_crops([row["row"] for row in rows[span]]))
+        head = self.classifier.head(job.parent(self.classifier))
+        return model_rdms(source, job.parent(source), head, self.layers, [row["image"] for row in rows], crops, job)
 
 
+@stored
 @dataclass(frozen=True)
 class Reference:
     path: str
@@ -102,9 +122,15 @@ class Reference:
 
 
 @dataclass(frozen=True)
-class Similarity(Step):
-    kind = "rsa"
-    trials: tuple[Trial, ...]
+class Similarity(TrialsResult):
+    kind = command = "rsa"
+    sections = (
+        Section(31, "trajectories", "Representations, layer by layer", "3a"),
+        Section(32, "rdms", "RDMs of the last layers", "3c"),
+        Section(33, "explained", "Likeness to the widest source", "3d to 3f"),
+        Section(34, "contrast", "Likeness on sensitive and insensitive classes", "3g"),
+        Section(35, "reference", "Match to your RDMs", optional=True),
+    )
     stimuli: Stimuli
     followups: bool = True
     min_f1: float = MIN_F1
@@ -112,8 +138,15 @@ class Similarity(Step):
     method: str = "pearson"
 
     @property
-    def title(self) -> str:
-        return title_of(self.trials)
+    def arguments(self) -> dict[str, Any]:
+        sample = {"classes": self.stimuli.classes, "per_class": self.stimuli.per_class, "min_f1": self.min_f1}
+        shown = {"stimuli": Path(self.stimuli.folder).name} if self.stimuli.files else sample
+        scoring = {"method": self.method, "reference": [Path(one.path).name for one in self.references]}
+        return super().arguments | shown | {"followups": self.followups and ""} | (scoring if self.references else {})
+
+    @property
+    def topic(self) -> str:
+        return " ".join(self.spec["references"])
 
     @cached_property
     def models(self) -> list[Rdms]:
@@ -146,6 +179,18 @@ class Similarity(Step):
         return Cost(5 + 1e-6 * pairs * bool(self.references), 5e5 + 5 * pairs)
 
     def compute(self, job: Job) -> Summary:
-        from analysis.similarity.summary import summarise
+        from analysis.similarity.summary import Contrast, summarise
 
-        return summarise(self, job)
+        def stored_rdms(steps: Sequence[Rdms]) -> list[tuple[str, Artifact]]:
+            return [(step.trial.source.label, job.parent(step)) for step in steps]
+
+        for reference in self.references:
+            if checksum(Path(reference.path)) != reference.digest:
+                raise CachetoolError(f"{reference.path} changed while the command ran. Repeat the command.")
+        groups = self.contrasted and job.parent(self.contrasted[0].stimuli)
+        return summarise(
+            stored_rdms(self.models), job.parent(self.stimuli), widest(self.trials),
+            Contrast(stored_rdms(self.contrasted), groups) if groups else None,
+            [Path(reference.path) for reference in self.references], self.method,
+            fit_notes_of((model.classifier for model in self.models), job.workspace), job.folder,
+        )  # fmt: skip

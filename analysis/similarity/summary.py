@@ -1,43 +1,45 @@
 """Comparing all the models' RDMs with each other, and with the user's."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from analysis.sensitivity.steps import GROUPS
+from analysis.sensitivity.groups import GROUPS
 from analysis.similarity import METHODS, figures
 from analysis.similarity.comparing import compare, noise_ceiling
 from analysis.similarity.distances import rdm
 from analysis.similarity.exchange import export_rsatoolbox, write_rdms
 from analysis.similarity.references import read_reference
-from analysis.similarity.steps import Rdms, Similarity
 from analysis.similarity.stimuli import STIMULI
-from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Summary
-from cache_tool.errors import CachetoolError
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.exhibits import exhibiting
-from cache_tool.files import checksum
-from cache_tool.request import widest
-from cache_tool.store import ArrayReader
+from cache_tool.system.store import ArrayReader
 from cache_tool.tables import Row, distinct, write_csv
-from followup.results import fit_notes_of
 
 Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
+Stored = Sequence[tuple[str, Artifact]]  # Each source's label with its RDMs, once for each seed.
 POOLED = ("gap", "softmax")
 CONTRAST_REPEATS, CONTRAST_PER_CLASS = 100, 20
 
 
-def _averaged(steps: Sequence[Rdms], job: Job) -> Layers:
+class Contrast(NamedTuple):
+    models: Stored  # The narrowest source's first.
+    stimuli: Artifact
+
+
+def _averaged(models: Stored) -> Layers:
+    """Over seeds."""
     sums: Layers = {}
-    for step in steps:
-        artifact = job.parent(step)
+    seeds = Counter[tuple[str, str]]()
+    for source, artifact in models:
         if layers := artifact.summary["layers"]:
             for layer, values in zip(layers, ArrayReader(artifact.path, "rdms.zarr/rdms")[...], strict=True):
-                key = (step.trial.source.label, layer)
-                sums[key] = sums.get(key, 0) + values.astype(np.float64)
-    seeds = len({step.trial.seed for step in steps})
-    return {key: total / seeds for key, total in sums.items()}
+                sums[source, layer] = sums.get((source, layer), 0) + values.astype(np.float64)
+                seeds[source, layer] += 1
+    return {key: total / seeds[key] for key, total in sums.items()}
 
 
 def embed(distances: np.ndarray) -> np.ndarray:
@@ -91,31 +93,29 @@ def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row])
     return rows
 
 
-def _against_references(step: Similarity, layers: Layers, names: list[str]) -> tuple[list[Row], list[float] | None]:
-    stacks = []
-    for reference in step.references:
-        if checksum(Path(reference.path)) != reference.digest:
-            raise CachetoolError(f"{reference.path} changed while the command ran. Repeat the command.")
-        stacks.append(read_reference(Path(reference.path), names, bool(step.stimuli.files)))
-    subjects = np.concatenate(stacks)
-    scored = zip(layers, *compare(np.stack(list(layers.values())), subjects, step.method), strict=True)
+def _against_references(subjects: np.ndarray, method: str, layers: Layers) -> tuple[list[Row], list[float] | None]:
+    scored = zip(layers, *compare(np.stack(list(layers.values())), subjects, method), strict=True)
     rows = [
-        {"source": source, "layer": layer, "method": step.method, "score": score, "low": low, "high": high}
+        {"source": source, "layer": layer, "method": method, "score": score, "low": low, "high": high}
         for (source, layer), score, low, high in scored
     ]
-    return rows, list(noise_ceiling(subjects, step.method)) if len(subjects) > 1 else None
+    return rows, list(noise_ceiling(subjects, method)) if len(subjects) > 1 else None
 
 
-def summarise(step: Similarity, job: Job) -> Summary:
-    stimuli = job.parent(step.stimuli).read_json(STIMULI)
-    names, layers, reference = ([row["image"] for row in stimuli], _averaged(step.models, job), widest(step.trials))
+def summarise(
+    models: Stored, chosen: Artifact, reference: str, contrast: Contrast | None,
+    references: Sequence[Path], method: str, cautions: list[str], folder: Path,
+) -> Summary:  # fmt: skip
+    """``reference`` is the source that the others are compared with, and ``references`` are the user's files."""
+    stimuli = chosen.read_json(STIMULI)
+    names, layers = [row["image"] for row in stimuli], _averaged(models)
     stack, labels = (
         np.stack(list(layers.values())),
         {"source": [s for s, _ in layers], "layer": [n for _, n in layers]},
     )
-    write_rdms(job.folder / "rdms.zarr", stack, labels, names)
-    export_rsatoolbox(job.folder / "rdms.h5", stack, labels, {"image": names, "class": [r["class"] for r in stimuli]})
-    write_csv(job.folder / "stimuli.csv", stimuli)
+    write_rdms(folder / "rdms.zarr", stack, labels, names)
+    export_rsatoolbox(folder / "rdms.h5", stack, labels, {"image": names, "class": [r["class"] for r in stimuli]})
+    write_csv(folder / "stimuli.csv", stimuli)
     own = [key for key in layers if not key[1].startswith("followup")]
     titles = [" ".join(key) for key in own]
     second = rdm(
@@ -123,7 +123,7 @@ def summarise(step: Similarity, job: Job) -> Summary:
         names=titles,
         layer="the second-order RDM",
     )
-    write_rdms(job.folder / "second-order.zarr", second[None], {}, titles)
+    write_rdms(folder / "second-order.zarr", second[None], {}, titles)
     points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(own, embed(second), strict=True)]
     summary: Summary = {
         "rows": _explained(layers, reference),
@@ -131,14 +131,12 @@ def summarise(step: Similarity, job: Job) -> Summary:
         "images": len(names),
         "notes": [],
     }
-    cautions = fit_notes_of((model.classifier for model in step.models), job)
-    with exhibiting(job.folder, cautions) as exhibits:
+    with exhibiting(folder, cautions) as exhibits:
         figures.trajectories(exhibits, points, second, len(names))
         figures.matrices(exhibits, {key: layers[key] for key in own if key[1] in POOLED}, summary["rows"])
         figures.explained(exhibits, summary["rows"], reference)
-        if step.contrasted:
-            groups, pooled = job.parent(step.contrasted[0].stimuli), _averaged(step.contrasted, job)
-            narrow = step.contrasted[0].trial.source.label
+        if contrast:
+            groups, pooled, narrow = contrast.stimuli, _averaged(contrast.models), contrast.models[0][0]
             rows = [
                 {"layer": layer} | row
                 for layer in (POOLED if pooled else ())
@@ -147,7 +145,8 @@ def summarise(step: Similarity, job: Job) -> Summary:
             summary["contrast"] = [figures.contrast_range(rows, layer) for layer in distinct(rows, "layer")]
             summary["notes"] = [] if rows else groups.summary["notes"]
             figures.contrast(exhibits, rows, narrow, reference, groups.summary)
-        if step.references:
-            summary["scores"], summary["noise_ceiling"] = _against_references(step, layers, names)
+        if references:
+            subjects = np.concatenate([read_reference(path, names, "row" not in stimuli[0]) for path in references])
+            summary["scores"], summary["noise_ceiling"] = _against_references(subjects, method, layers)
             figures.scores(exhibits, summary["scores"], summary["noise_ceiling"])
     return summary | {"notes": summary["notes"] + cautions}

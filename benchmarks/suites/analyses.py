@@ -9,7 +9,7 @@ from benchmarks.harness import command, measure
 from benchmarks.inputs import clear
 from cache_tool.data.centres import centre_crops
 from cache_tool.recipe import PRESETS
-from cache_tool.store import ArrayReader
+from cache_tool.system.store import ArrayReader
 
 
 def rdms(inputs):

@@ -36,7 +36,7 @@ def scaling(inputs):
         shutil.rmtree(workspace, ignore_errors=True)
         recipe = ("--preset", "small", "--epochs", 1, "--views", 2)
         decode = (
-            "import sys, cache_tool; from cache_tool.request import Request;"
+            "import sys, cache_tool; from cache_tool.experiments.request import Request;"
             "r = Request.of(cache_tool.Workspace(sys.argv[1]), 'd', [11]); r.build([r.trial.images])"
         )
         steps = {"`data add`": command(workspace, "data", "add", "d", images, *recipe)}

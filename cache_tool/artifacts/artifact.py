@@ -1,16 +1,18 @@
 """A finished artifact: a folder with a manifest and the checksums of its files."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar, NoReturn, Protocol
 
-from cache_tool.errors import CachetoolError, InputError, damaged
-from cache_tool.files import checksum, fingerprint
-from cache_tool.locks import locked, take
+from cache_tool.errors import CachetoolError, InputError, damaged, for_caller
+from cache_tool.system.files import checksum, fingerprint
+from cache_tool.system.locks import locked, take
+from cache_tool.tables import Row, Tabular
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -18,6 +20,7 @@ CHECKSUMS = "checksums.json"
 WEIGHTS = "weights.safetensors"
 CURVE = "curve.csv"
 SCRATCH = ".scratch"
+Summary = dict[str, Any]
 
 
 def is_for_people(name: str) -> bool:
@@ -49,15 +52,43 @@ def read_sealed(path: Path) -> dict[str, Any] | None:
         return None
 
 
+class Keyed(Protocol):
+    """What a workspace needs to know of a step."""
+
+    kind: ClassVar[str]
+
+    @property
+    def title(self) -> str: ...
+
+    @property
+    def key(self) -> str: ...
+
+    @property
+    def id(self) -> str: ...
+
+
 @dataclass(frozen=True)
-class Artifact:
-    """What every command returns. It works as a path, and carries the command's numbers."""
+class Artifact(Tabular):
+    """One stored result. It works as a path, and carries the command's numbers.
+
+    Args:
+        path: Its folder, which holds its tables, figures or weights.
+        manifest: How it was made, and from what.
+
+    Example:
+        >>> base = cache_tool.train(workspace, "animals", erf=11)
+        >>> base.accuracy > 0.5, (base.path / "curve.csv").exists()
+        (True, True)
+        >>> cache_tool.Artifact.open(base.path).accuracy == base.accuracy
+        True
+    """
 
     path: Path
     manifest: dict[str, Any] = field(repr=False)
 
     @classmethod
-    def open(cls, path: "str | Path | Artifact", kind: str | None = None) -> "Artifact":
+    def open(cls, path: str | PathLike[str], kind: str | None = None) -> "Artifact":
+        """The artifact in a folder. With ``kind``, one of another kind is refused."""
         folder = Path(path).absolute()
         if not (folder / MANIFEST).exists() and not (folder / CHECKSUMS).exists():
             raise InputError(f"{folder} is not an artifact. `cachetool list` shows those that exist.")
@@ -76,16 +107,24 @@ class Artifact:
         return f"{self.manifest['kind']}/{self.manifest['key']}"
 
     @property
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Summary:
+        """All of its numbers, as ``--json`` prints them."""
         return self.manifest["summary"]
 
     @property
     def accuracy(self) -> float | None:
+        """The test accuracy from 0 to 1, if it is one scored network."""
         return self.summary.get("accuracy")
 
     @property
-    def rows(self) -> list[dict[str, Any]]:
+    def rows(self) -> list[Row]:
+        """One dictionary for each row."""
         return self.summary.get("rows", [])
+
+    @property
+    def notes(self) -> list[str]:
+        """What you should know when you read the rows."""
+        return list(map(for_caller, self.summary.get("notes", [])))
 
     def summarised(self, **more: Any) -> "Artifact":
         """The same artifact, with more in its summary than is stored."""
@@ -118,6 +157,56 @@ class Artifact:
         file = (self.path / MANIFEST).open("rb")
         take(file, exclusive=False, wait=True)
         return file
+
+
+class Artifacts(Artifact):
+    """The results of one command for several sources or seeds. Index it, or loop over it, to get each ``Artifact``.
+
+    It has ``rows`` and a ``table``. Its ``path`` and ``accuracy`` raise an error, because each result has its own.
+
+    Args:
+        members: The results, in the order of their rows.
+        summary: The rows, and any notes.
+
+    Example:
+        >>> bases = cache_tool.train(workspace, "animals", erf=11, seeds=2)
+        >>> len(bases), bases[1].accuracy == bases.rows[1]["accuracy"]
+        (2, True)
+    """
+
+    members: list[Artifact]
+
+    def __init__(self, members: Sequence[Artifact], summary: Summary) -> None:
+        vars(self).update(members=list(members), manifest={"summary": summary})
+
+    def _refuse(self, name: str) -> NoReturn:
+        raise InputError(f"There are {len(self)} results, each with its own {name}. Use result[0].{name} or .table.")
+
+    @property
+    def path(self) -> Path:
+        self._refuse("path")
+
+    @property
+    def accuracy(self) -> float | None:
+        self._refuse("accuracy")
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    def __getitem__(self, place: int) -> Artifact:
+        return self.members[place]
+
+    def __repr__(self) -> str:
+        return f"Artifacts({self.members!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Artifacts) and self.members == other.members
+
+
+def with_rows(artifacts: Sequence[Artifact], rows: Sequence[Row], notes: Sequence[str] = ()) -> Artifact:
+    """A command's result, from its artifacts and a row for each."""
+    own = [one.summarised(rows=[row], notes=list(notes)) for one, row in zip(artifacts, rows, strict=True)]
+    return own[0] if len(own) == 1 else Artifacts(own, {"rows": list(rows), "notes": list(notes)})
 
 
 @contextmanager

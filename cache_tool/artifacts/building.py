@@ -2,20 +2,23 @@
 
 import shutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from pathlib import Path
 
-from cache_tool import hardware, machine, progress
+from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.job import Job, run_together
-from cache_tool.artifacts.planning import Plan, companies, missing
-from cache_tool.artifacts.runner import DEFAULT, Compute, Runner, open_runner
+from cache_tool.artifacts.planning import Plan, build_groups, missing
+from cache_tool.artifacts.publishing import publish
+from cache_tool.artifacts.runner import DEFAULT, Compute, Runner
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError, NoRoomError, is_full
-from cache_tool.files import require_disk, shared_like, writable
+from cache_tool.system import hardware, process
+from cache_tool.system.files import require_disk, shared_like, writable
 
 
 def build(
@@ -36,9 +39,8 @@ def build(
                 "Work in a copy of it, with --workspace."
             )
         workspace.path.mkdir(parents=True, exist_ok=True)
-        machine.allow_many_files()
         keep, too_large = {target.id for target in targets}, set[str]()
-        with shared_like(workspace.path), open_runner(compute, workspace.path) as runner:
+        with process.many_files(), shared_like(workspace.path), open_runner(compute, workspace.path) as runner:
             plan = _plan(workspace, targets, compute, runner, drop_caches)
             planned(plan)
             if not quiet:
@@ -51,8 +53,19 @@ def build(
             while plan.steps:
                 too_large |= _schedule(workspace, plan, keep, compute.device, runner, quiet)
                 plan = Plan.of(workspace, targets, plan.processor, plan.workers, plan.drop_caches, too_large)
-        machine.return_freed_memory()
+        process.return_freed_memory()
     return [workspace.get(target) for target in targets]
+
+
+@contextmanager
+def open_runner(compute: Compute, workspace: Path) -> Iterator[Runner]:
+    if compute.workers is None and compute.scheduler is None:
+        yield Runner()
+        return
+    from cache_tool.artifacts.cluster import dask_runner
+
+    with dask_runner(compute, workspace) as runner:
+        yield runner
 
 
 def _plan(
@@ -76,7 +89,7 @@ def _schedule(workspace: Workspace, plan: Plan, keep: set[str], device: str, run
     """Build each step once its inputs are built. Returns the optional steps for which there was no room."""
     spare = [step for step in plan.steps if step.optional and step.id not in keep]
     spent = list(spare) if plan.drop_caches else []  # Each is deleted once its children are built.
-    waiting, too_large = companies(plan.steps, runner.slots), set[str]()
+    waiting, too_large = build_groups(plan.steps, runner.slots), set[str]()
 
     def build_group(group: list[Step]) -> None:
         try:
@@ -144,7 +157,7 @@ def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: st
             for step, lineage in zip(steps, lineages, strict=True)
         ]
         start = time.perf_counter()
-        if steps[0].company:
+        if steps[0].group:
             summaries = run_together(partial(steps[0].compute_together, steps), jobs)
         else:
             summaries = [steps[0].build(jobs[0])]
@@ -159,7 +172,7 @@ def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: st
         for step, job, lineage, summary in zip(steps, jobs, lineages, summaries, strict=True):
             if isinstance(summary, CachetoolError):
                 continue
-            job.publish(step, lineage, summary, run)
+            publish(job, step, lineage, summary, run)
             if not quiet:
                 score = f", accuracy {summary['accuracy']:.1%}" if "accuracy" in summary else ""
                 progress.listener.note(f"Built {step.kind}: {step.title}{score}")

@@ -15,14 +15,15 @@ from typing import Any
 
 from distributed import Client, KilledWorker
 
-from cache_tool import machine, progress
+from cache_tool import progress
 from cache_tool.artifacts.artifact import SCRATCH
 from cache_tool.artifacts.local_cluster import local_cluster
 from cache_tool.artifacts.runner import Compute, Runner, Task
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError, InputError
-from cache_tool.files import files_under, shared_like
-from cache_tool.locks import local_locking
+from cache_tool.system import hardware, process
+from cache_tool.system.files import files_under, shared_like
+from cache_tool.system.locks import local_locking
 from cache_tool.version import VERSION
 
 _one_task = threading.Lock()  # Seeds and thread counts belong to a process, and a worker may have threads.
@@ -30,7 +31,7 @@ _one_task = threading.Lock()  # Seeds and thread counts belong to a process, and
 
 def _on_worker(task: Task, sharers: int, workspace: Path) -> Any:
     with _one_task, shared_like(workspace):
-        machine.sharers = sharers
+        hardware.sharers, process.owned = sharers, True
         return task()
 
 
@@ -40,7 +41,9 @@ def _prober(marker: str) -> Task:
         cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
         version = __import__("cache_tool").__version__ if find_spec("cache_tool") else None
         facts = {"version": version, "sees": os.path.exists(marker), "place": [socket.gethostname(), cores]}
-        return facts | {"locking": version == VERSION and import_module("cache_tool.locks").local_locking(Path(marker))}
+        return facts | {
+            "locking": version == VERSION and import_module("cache_tool.system.locks").local_locking(Path(marker))
+        }
 
     return probe
 

@@ -1,23 +1,28 @@
-"""A job is one artifact while it is built: its draft folder, its finished parts, and its publication."""
+"""A job is one artifact while it is built: its draft folder and its finished parts."""
 
 import json
-import platform
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, SCRATCH, WEIGHTS, Artifact, read_sealed, sealed
+from cache_tool.artifacts.artifact import (
+    CHECKSUMS,
+    MANIFEST,
+    SCRATCH,
+    Artifact,
+    Keyed,
+    Summary,
+    read_sealed,
+    sealed,
+)
 from cache_tool.artifacts.runner import Runner
-from cache_tool.artifacts.step import Step, Summary, to_record
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.files import checksum, files_under, sync, write_json, write_whole
-from cache_tool.locks import locked
-from cache_tool.version import VERSION
+from cache_tool.system.files import checksum, files_under, sync, write_json, write_whole
+from cache_tool.system.locks import locked
 
 LINEAGE = "lineage.json"
 Written = dict[str, tuple[str, int]]  # Each file's checksum and size.
@@ -48,7 +53,7 @@ class Job:
         """For checkpoints and other files that outlive an interruption and are never published."""
         return self.folder / SCRATCH
 
-    def parent(self, step: Step) -> Artifact:
+    def parent(self, step: Keyed) -> Artifact:
         return self.workspace.get(step)
 
     def for_worker(self) -> "Job":
@@ -109,45 +114,6 @@ class Job:
             sync(path)
             stock[name] = checksum(path), path.stat().st_size
         return dict(sorted(stock.items()))
-
-    def publish(self, step: Step, lineage: dict[str, str], summary: Summary, run: dict[str, Any]) -> None:
-        """Seal the draft and rename it into place."""
-        stock = self.take_stock()
-        files, size = {name: digest for name, (digest, _) in stock.items()}, sum(size for _, size in stock.values())
-        owned = {name: {"summary": part["summary"], "files": list(part["files"])} for name, part in self.parts.items()}
-        write_json(self.folder / CHECKSUMS, sealed({"files": files, "parts": owned, "lineage": lineage}))
-        manifest = {
-            "kind": step.kind,
-            "key": step.key,
-            "title": step.title,
-            "parents": [parent.id for parent in step.parents],
-            "lineage": lineage,
-            "weights": files.get(WEIGHTS),
-            "bytes": size,
-            "created": datetime.now(UTC).isoformat(timespec="milliseconds"),
-            "versions": _versions(),
-            "run": run,
-            "summary": summary,
-            "step": to_record(step),
-        }
-        write_json(self.folder / MANIFEST, sealed(manifest), indent=1)
-        if stale := self.workspace.locate(step.id):
-            self.workspace.discard(stale, keep_weights=True, replacement=files)
-        if WEIGHTS in files:
-            self.workspace.remember_weights(step.id, files[WEIGHTS])
-        destination = self.workspace.destination(step)
-        destination.parent.mkdir(exist_ok=True)
-        self.folder.rename(destination)  # A rename onto a folder that has files fails.
-        sync(destination.parent)
-        shutil.rmtree(destination / SCRATCH, ignore_errors=True)
-
-
-@cache
-def _versions() -> dict[str, str]:
-    from importlib.metadata import version
-
-    packages = ("torch", "numpy", "scipy", "scikit-learn", "pillow")
-    return {"cachetool": VERSION, "Python": platform.python_version()} | {name: version(name) for name in packages}
 
 
 def run_together(function: Callable[[Sequence[Job]], Any], jobs: Sequence[Job]) -> Any:

@@ -9,9 +9,9 @@ from typing import Any
 import dask
 from distributed import LocalCluster, Security
 
-from cache_tool import machine
 from cache_tool.errors import InputError
-from cache_tool.hardware import has_nvidia_driver
+from cache_tool.system import hardware
+from cache_tool.system.hardware import has_nvidia_driver
 
 _BEFORE_SPAWN = "distributed.nanny.pre-spawn-environ"
 
@@ -28,12 +28,15 @@ def _gpus(device: str) -> list[str]:
 
 def default_workers(device: str, tasks: int) -> int:
     """One worker a GPU, or else as many as there are tasks, cores and 8 GB shares of memory, as training needs."""
-    return max(1, min(tasks, len(_gpus(device)) or min(machine.cores(), machine.memory() // 8_000_000_000)))
+    return max(1, min(tasks, len(_gpus(device)) or min(hardware.cores(), hardware.memory() // 8_000_000_000)))
 
 
 def _grow(cluster: LocalCluster, workers: int) -> None:
+    async def started() -> None:
+        await cluster  # Unlike waiting for workers, this raises if one cannot start.
+
     cluster.scale(workers)
-    cluster.sync(cluster._correct_state)
+    cluster.sync(started)
 
 
 @contextmanager
@@ -41,7 +44,7 @@ def local_cluster(workers: int, device: str) -> Iterator[LocalCluster]:
     gpus = _gpus(device)
     if gpus and workers > len(gpus):
         raise InputError(f"--workers {workers} needs a GPU for each, and there are {len(gpus)}.")
-    threads = str(max(1, machine.cores() // workers))
+    threads = str(max(1, hardware.cores() // workers))
     limits = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
     settings: dict[str, Any] = {
         _BEFORE_SPAWN: limits | {"MALLOC_ARENA_MAX": "1"},

@@ -13,10 +13,10 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.step import Route, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
-from cache_tool.files import bytes_under, nearest_existing
-from cache_tool.hardware import Processor
+from cache_tool.system.files import bytes_under, nearest_existing
+from cache_tool.system.hardware import Processor
 
-MOST_TOGETHER = 32  # Each member of a company keeps its weights in memory throughout.
+MOST_TOGETHER = 32  # Each member of a group keeps its weights in memory throughout.
 DISK_SHARE = 0.8  # Of the free space, that optional artifacts may fill. Their sizes are estimates.
 
 
@@ -59,11 +59,11 @@ def _share_left(workspace: Workspace, step: Step) -> float:
     return max(0.05, 1 - bytes_under(workspace.draft(step.id)) / step.cost.disk) if step.optional else 1.0
 
 
-def companies(steps: Sequence[Step], workers: int) -> list[list[Step]]:
-    """The steps that one task builds together. Companies are divided where workers would otherwise be idle."""
+def build_groups(steps: Sequence[Step], workers: int) -> list[list[Step]]:
+    """The steps that one task builds together. Groups are divided where workers would otherwise be idle."""
     groups: dict[str, list[Step]] = {}
     for step in steps:
-        groups.setdefault(step.company or step.id, []).append(step)
+        groups.setdefault(step.group or step.id, []).append(step)
     alike = Counter(group[0].kind for group in groups.values())
     divided = []
     for group in groups.values():
@@ -75,10 +75,10 @@ def companies(steps: Sequence[Step], workers: int) -> list[list[Step]]:
 def _routes(
     workspace: Workspace, steps: Sequence[Step], processor: Processor, workers: int
 ) -> list[tuple[list[Step], Step, Sequence[Route]]]:
-    """Each company that has an optional parent, that parent, and the routes to what it holds."""
+    """Each group that has an optional parent, that parent, and the routes to what it holds."""
     return [
-        (group, parent, parent.routes(workspace, group, processor))
-        for group in companies(steps, workers)
+        (group, parent, parent.routes(workspace, [step.demand for step in group], processor))
+        for group in build_groups(steps, workers)
         for parent in group[0].parents
         if parent.optional
     ]

@@ -6,30 +6,42 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from cache_tool import machine, progress
+from cache_tool import progress
 from cache_tool.artifacts.artifact import CHECKSUMS, CURVE, MANIFEST, WEIGHTS, Artifact, is_for_people, read_sealed
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.keeping import link_or_copy
+from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.runner import Compute, Runner
-from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.user_files import link_or_copy
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
 from cache_tool.errors import CachetoolError, DamageError, InputError
-from cache_tool.files import checksum
-from cache_tool.tables import Row
+from cache_tool.public import public
+from cache_tool.system.files import checksum
+from cache_tool.system.threads import in_parallel
+from cache_tool.tables import Row, Table
 
 SETTLED = ("rebuilt", "removed", "kept")  # How the outcomes begin that leave nothing to do.
 
 
-def verify(workspace: Workspace, *, repair: bool = True, device: str = "auto") -> list[Row]:
-    """Check every file of every artifact, and rebuild only what is damaged.
+@public
+def verify(workspace: Workspace, *, repair: bool = True, device: str = "auto") -> Table:
+    """Check every file of every artifact, and rebuild only what is damaged. An edited table or figure stays.
 
-    Returns a row for each artifact that is not as it was written. An edited table or figure stays where it is.
-    People's files in an artifact that is replaced are moved to the folder that the row has under ``kept``.
+    Args:
+        repair: Whether to rebuild what is damaged.
+        device: auto, cpu, cuda or mps.
+
+    Returns:
+        A row for each artifact that is not as it was written. If one is replaced, your files in it are moved to the
+        folder under ``kept``.
+
+    Example:
+        >>> cache_tool.verify(workspace)
+        []
     """
     compute = Compute(device)
     folders = list(workspace.all_folders())
-    rows = []
+    rows = Table()
     with progress.listener.track(f"Checking {len(folders)} artifacts", len(folders)) as advance:
         for folder in folders:  # Parents first, so that each repair reads sound data.
             row: Row = {"name": name_of(folder), "damage": [], "outcome": ""}
@@ -59,7 +71,7 @@ def _inspect(folder: Path) -> tuple[Artifact | None, dict[str, str]]:
     except DamageError:
         return artifact, {CHECKSUMS: "its list of checksums is missing or has changed"}
     with artifact.hold():
-        faults = list(machine.in_parallel(artifact.fault, names))
+        faults = list(in_parallel(artifact.fault, names))
     return artifact, {name: fault for name, fault in zip(names, faults, strict=True) if fault}
 
 

@@ -1,14 +1,18 @@
 """Where tasks run: in this process, or on the workers of a Dask cluster."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 from cache_tool.errors import InputError, in_range, one_of
 
 Task = Callable[[], Any]
+
+
+class ComputeOptions(TypedDict, total=False):
+    device: Annotated[str | None, "auto (the default), cpu, cuda or mps."]
+    workers: Annotated[int | None, "Runs on a local Dask cluster of so many workers, one to a GPU."]
+    scheduler: Annotated[str | None, "Runs on the Dask cluster at this address."]
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,10 @@ class Compute:
     device: str = "auto"
     workers: int | None = None
     scheduler: str | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> "Compute":
+        return cls(options.get("device") or "auto", options.get("workers"), options.get("scheduler"))
 
     def __post_init__(self) -> None:
         one_of("--device", self.device, ("auto", "cpu", "cuda", "mps"))
@@ -46,14 +54,3 @@ class Runner:
     def map(self, tasks: Sequence[Task]) -> Iterator[Any]:
         """Yield each task's result as it finishes, in any order."""
         return (self.run(task) for task in tasks)
-
-
-@contextmanager
-def open_runner(compute: Compute, workspace: Path) -> Iterator[Runner]:
-    if compute.workers is None and compute.scheduler is None:
-        yield Runner()
-        return
-    from cache_tool.artifacts.cluster import dask_runner
-
-    with dask_runner(compute, workspace) as runner:
-        yield runner

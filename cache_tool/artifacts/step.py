@@ -1,36 +1,28 @@
 """A step describes one artifact. Steps import no torch, so a whole plan is known before anything is built."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from functools import cached_property
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
+from cache_tool.artifacts.artifact import Summary
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.records import stored
+from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
-from cache_tool.files import fingerprint
-from cache_tool.hardware import Processor
+from cache_tool.system.files import fingerprint
+from cache_tool.system.hardware import Processor
 
-if TYPE_CHECKING:
-    from cache_tool.artifacts.job import Job
-    from cache_tool.artifacts.workspace import Workspace
 
-Summary = dict[str, Any]
+class Section(NamedTuple):
+    """A place in the report, for the exhibits of that name."""
 
-# The types that a manifest may name, and where they live. A manifest can make nothing else be imported.
-STORED_TYPES = {
-    "cache_tool.recipe": ["Preprocessing", "Recipe", "Schedule"],
-    "cache_tool.networks.settings": ["Training"],
-    "cache_tool.data.steps": ["Dataset", "Images"],
-    "cache_tool.sources": ["Base"],
-    "cache_tool.backbones.steps": ["Backbone", "Pixels", "Pretrained", "Survey", "TokenOrder"],
-    "cache_tool.cache.steps": ["Cache", "Trial"],
-    "followup.scrambles": ["Scramble"],
-    "followup.steps": ["Ablation", "Custom", "FollowUp", "ScrambleTest", "Sweep"],
-    "analysis.sensitivity.steps": ["Sensitivity"],
-    "analysis.similarity.steps": ["Rdms", "Reference", "Similarity", "Stimuli"],
-    "analysis.crops.steps": ["Clusters", "Depths", "Explanation", "Mircs"],
-    "analysis.reporting.curves": ["Curves"],
-}
+    place: float  # Sections are in the order of these.
+    name: str
+    title: str
+    paper: str = ""  # The number of its counterpart there.
+    options: str = ""  # What the step's command needs in order to make it.
+    optional: bool = False  # Whether it is left out while nothing has made it.
 
 
 @dataclass(frozen=True)
@@ -52,11 +44,20 @@ class Route:
 
 @dataclass(frozen=True)
 class Step:
+    """A subclass that names its ``kind`` is registered: workspaces list it, and the report shows its sections."""
+
     kind: ClassVar[str]  # The workspace's folder for such artifacts.
     revision: ClassVar[int] = 1  # Raise it when a fix changes what the step computes.
     # It only saves time. Its children can make do with its parents, and it is of no use once they exist.
     optional: ClassVar[bool] = False
     on_device: ClassVar[bool] = False  # Whether it runs a network, on --device.
+    stage: ClassVar[int] = 9  # Upkeep takes earlier stages first, and within one the order of definition.
+    command: ClassVar[str] = ""  # The one that makes it, given its ``arguments``.
+    sections: ClassVar[tuple[Section, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        if "kind" in vars(cls):
+            stored(cls)
 
     @property
     def title(self) -> str:
@@ -92,9 +93,38 @@ class Step:
         return Cost()
 
     @property
-    def company(self) -> str | None:
+    def demand(self) -> Any:
+        """What it asks of an optional parent."""
+        raise NotImplementedError
+
+    @property
+    def group(self) -> str | None:
         """Steps that give the same value are built by one call of ``compute_together``."""
         return None
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The options of its ``command``. Empty text leaves one out, a list repeats it, and "" is the positional."""
+        raise NotImplementedError
+
+    @property
+    def topic(self) -> str:
+        """In the report, a result gives way to a wider or newer one, unless their topics differ."""
+        return ""
+
+    @property
+    def caution(self) -> str:
+        """What the report should add to its captions."""
+        return ""
+
+    @cached_property
+    def dataset_key(self) -> str:
+        """The key of the dataset that it comes from, if there is one."""
+        return next(filter(None, (parent.dataset_key for parent in self.parents)), "")
+
+    def follows(self, recipe: Any) -> bool:
+        """Whether its dataset would still give it under this recipe."""
+        return all(parent.follows(recipe) for parent in self.parents)
 
     @cached_property
     def key(self) -> str:
@@ -104,35 +134,18 @@ class Step:
     def id(self) -> str:
         return f"{self.kind}/{self.key}"
 
-    def routes(self, workspace: "Workspace", readers: Sequence[Any], processor: Processor) -> Sequence[Route]:
-        """Of an optional step: the routes for children that are built together, soonest first."""
+    def routes(self, workspace: Workspace, demands: Sequence[Any], processor: Processor) -> Sequence[Route]:
+        """Of an optional step: the routes for the demands of children that are built together, soonest first."""
         raise NotImplementedError
 
-    def build(self, job: "Job") -> Summary:
+    def build(self, job: Job) -> Summary:
         """Fill the job's folder. This runs in the client; override it to spread parts over workers."""
         return job.run(self.compute)
 
-    def compute(self, job: "Job") -> Summary:
+    def compute(self, job: Job) -> Summary:
         raise NotImplementedError
 
     @staticmethod
-    def compute_together(steps: Sequence[Any], jobs: Sequence["Job"]) -> Sequence[Summary | CachetoolError]:
+    def compute_together(steps: Sequence[Any], jobs: Sequence[Job]) -> Sequence[Summary | CachetoolError]:
         """An error in place of a summary fails that step alone."""
         raise NotImplementedError
-
-
-def to_record(value: Any) -> Any:
-    """A step as JSON. Fields that take no part in comparisons are live objects, and are left out."""
-    if is_dataclass(value):
-        stored = {f.name: to_record(getattr(value, f.name)) for f in fields(value) if f.compare}
-        return {"type": type(value).__name__, **stored}
-    return [to_record(item) for item in value] if isinstance(value, tuple | list) else value
-
-
-def from_record(record: Any) -> Any:
-    if isinstance(record, dict):
-        values = {name: from_record(value) for name, value in record.items()}
-        name = values.pop("type")
-        module = next(module for module, names in STORED_TYPES.items() if name in names)
-        return getattr(import_module(module), name)(**values)
-    return tuple(from_record(item) for item in record) if isinstance(record, list) else record

@@ -5,18 +5,30 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.keeping import peoples_files
+from cache_tool.artifacts.user_files import peoples_files
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
 from cache_tool.errors import CachetoolError, DamageError, InputError
-from cache_tool.files import bytes_under
-from cache_tool.tables import Row
+from cache_tool.public import public
+from cache_tool.system.files import bytes_under
+from cache_tool.tables import Record, Row, Table
 
 
-def list_artifacts(workspace: Workspace) -> list[Row]:
-    """Each artifact's name, state, size, accuracy and parents, and the drafts that interruptions left."""
+@public
+def list_artifacts(workspace: Workspace) -> Table:
+    """Show what exists, and the drafts that interruptions left.
+
+    Args:
+
+    Returns:
+        A row for each artifact, with its name, path, state, bytes, accuracy and parents.
+
+    Example:
+        >>> cache_tool.list_artifacts(workspace)[0]["state"]
+        'ok'
+    """
     folders = list(workspace.all_folders())
     names = {id_of(folder): name_of(folder) for folder in folders}
-    rows = []
+    rows = Table()
     for folder in [*folders, *workspace.drafts()]:
         row: Row = {
             "name": name_of(folder),
@@ -39,11 +51,22 @@ def list_artifacts(workspace: Workspace) -> list[Row]:
     return rows
 
 
-def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool] = lambda row: True) -> Row:
-    """Delete one artifact, named by its path, its name in ``list`` or the start of its key.
+@public
+def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool] = lambda row: True) -> Record:
+    """Delete one artifact. What was made from it stays, and stays valid.
 
-    ``confirm`` receives its row, with ``dependants`` added, which stay and stay valid, and with ``your_files``, which
-    were added or edited. Those are moved to the folder that the result has under ``kept``.
+    Args:
+        name: Its name in ``list_artifacts``, its path, or the start of its key.
+        confirm: Decides whether to go on. It gets the artifact's row, with its ``dependants`` and with
+            ``your_files``, which you added or edited.
+
+    Returns:
+        That row, with ``removed``, and under ``kept`` the folder that your files were moved to.
+
+    Example:
+        >>> cache = cache_tool.extract(workspace, "animals", erf=11)
+        >>> cache_tool.remove(workspace, cache.path, confirm=lambda row: False)["removed"]
+        False
     """
     rows = list_artifacts(workspace)
     path = Path(name)
@@ -71,4 +94,4 @@ def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool
             shutil.rmtree(folder)
         elif row["removed"] and (kept := workspace.discard(folder)):
             row["kept"] = str(kept)
-    return row
+    return Record(row)

@@ -9,19 +9,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import MANIFEST, WEIGHTS, Artifact, read_sealed, unused
-from cache_tool.artifacts.keeping import keep, peoples_files
-from cache_tool.artifacts.step import Step
+from cache_tool.artifacts.artifact import MANIFEST, WEIGHTS, Artifact, Keyed, read_sealed, unused
+from cache_tool.artifacts.records import kinds
+from cache_tool.artifacts.user_files import keep, peoples_files
 from cache_tool.errors import CachetoolError, InputError, some_of
-from cache_tool.files import checksum, shared_like, write_whole
-from cache_tool.locks import locked
+from cache_tool.system.files import checksum, shared_like, write_whole
+from cache_tool.system.locks import locked
 
 CONFIG = "cachetool.toml"
 KEPT = "kept"
-KINDS = (  # Parents come before their children.
-    "datasets", "images", "pretrained", "backbones", "surveys", "bases", "caches", "followups", "scrambles",
-    "sweeps", "ablations", "classes", "stimuli", "rdms", "rsa", "depths", "clusters", "mircs", "explanations", "curves",
-)  # fmt: skip
 _FOLDER = re.compile(r"(?!\.)\S*-[0-9a-f]{16}")  # Neither macOS's ._ files nor "Copy of ..." folders.
 
 
@@ -46,7 +42,15 @@ def _original(folders: list[Path]) -> Path:
 
 
 class Workspace:
-    """``path`` defaults to ``CACHETOOL_WORKSPACE``, then to ``./cachetool-workspace``."""
+    """The folder that holds your datasets' settings and every result. It is made when something is first stored.
+
+    Args:
+        path: The folder. The default is ``$CACHETOOL_WORKSPACE``, or else ``./cachetool-workspace``.
+
+    Example:
+        >>> cache_tool.Workspace("elsewhere").path.name
+        'elsewhere'
+    """
 
     def __init__(self, path: str | Path | None = None) -> None:
         chosen = path or os.environ.get("CACHETOOL_WORKSPACE") or "cachetool-workspace"
@@ -76,19 +80,19 @@ class Workspace:
         return sorted(map(_original, by_key.values()))
 
     def all_folders(self) -> Iterator[Path]:
-        for kind in KINDS:
+        for kind in kinds():
             yield from self.folders(kind)
 
     def locate(self, artifact_id: str) -> Path | None:
         return next(iter(self.folders(*artifact_id.split("/"))), None)
 
-    def find(self, step: Step) -> Artifact | None:
+    def find(self, step: Keyed) -> Artifact | None:
         """The step's artifact, if it exists and is not stale."""
         folder = self.locate(step.id)
         artifact = Artifact.open(folder) if folder else None
         return None if artifact is None or artifact == self._ignored or self.is_stale(artifact) else artifact
 
-    def get(self, step: Step) -> Artifact:
+    def get(self, step: Keyed) -> Artifact:
         artifact = self.find(step)
         if artifact is None:
             raise CachetoolError(
@@ -126,10 +130,10 @@ class Workspace:
         return self.disk_of(artifact_id.partition("/")[0]) / ".building" / artifact_id.replace("/", "-")
 
     def drafts(self) -> list[Path]:
-        homes = [self.path, *(self.path / kind for kind in KINDS)]
+        homes = [self.path, *(self.path / kind for kind in kinds())]
         return sorted(folder for home in homes for folder in home.glob(".building/[!.]*-*"))
 
-    def destination(self, step: Step) -> Path:
+    def destination(self, step: Keyed) -> Path:
         return self.path / step.kind / f"{_readable(step.title)}-{step.key}"
 
     @contextmanager
@@ -167,7 +171,7 @@ class Workspace:
         return kept
 
 
-def open_current(path: str | Path | Artifact, kind: str, command: str) -> Artifact:
+def open_current(path: str | os.PathLike[str], kind: str, command: str) -> Artifact:
     """An artifact that a user names, unless it is stale. ``command`` is the one that makes it."""
     artifact = Artifact.open(path, kind)
     if Workspace.holding(artifact).is_stale(artifact):

@@ -8,13 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.step import Summary
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.backbones.inputs import PLAIN, Settings, library_settings
-from cache_tool.backbones.steps import Pretrained
-from cache_tool.errors import CachetoolError, InputError, blaming, one_of
-from cache_tool.files import checksum
+from cache_tool.backbones.origin import Origin
+from cache_tool.errors import CachetoolError, blaming, one_of
 from cache_tool.networks.weights import clone, load_state, load_weights, save_weights, seeded
 from cache_tool.recipe import Preprocessing
 
@@ -45,74 +43,68 @@ def _torchvision_weights(name: str) -> tuple[str, Any]:
     return architecture, choices[tag.upper() or "DEFAULT"]
 
 
-def _create(step: Pretrained, download: bool) -> nn.Module:
-    if step.library == "own":
-        if step.module is None:
+def _create(origin: Origin, download: bool) -> nn.Module:
+    if origin.library == "own":
+        if origin.module is None:
             raise CachetoolError(
-                f"{step.name} is your own module, and a workspace stores no code. Pass it as the backbone."
+                f"{origin.name} is your own module, and a workspace stores no code. Pass it as the backbone."
             )
-        return clone(step.module)
-    if step.library == "torchvision":
+        return clone(origin.module)
+    if origin.library == "torchvision":
         from torchvision.models import get_model
 
-        architecture, weights = _torchvision_weights(step.name)
+        architecture, weights = _torchvision_weights(origin.name)
         # These two only take their published form, input transform included, when weights are asked for.
         options: dict[str, Any] = {}
         if architecture in ("googlenet", "inception_v3"):
             options = {"transform_input": True, "init_weights": False}
         elif architecture.startswith("vit_"):  # Its position embeddings are for one size, which differs by weights.
-            options = {"image_size": step.pixels.size or weights.meta["min_size"][0]}
+            options = {"image_size": origin.size or weights.meta["min_size"][0]}
         model = get_model(architecture, **options)
         if download:
-            state = _downloading(step, lambda: get_model(architecture, weights=weights).state_dict())
-            with blaming(f"The weights of {step.name} do not fit --size {step.pixels.size}"):
+            state = _downloading(origin, lambda: get_model(architecture, weights=weights).state_dict())
+            with blaming(f"The weights of {origin.name} do not fit --size {origin.size}"):
                 load_state(model, state, strict=False)
         return model
     try:
         import timm
     except ModuleNotFoundError:
         raise CachetoolError('timm is not installed. In the cachetool checkout, run `pip install ".[timm]"`.') from None
-    one_of("The timm model", step.name.partition(".")[0], timm.list_models())
-    fixed = step.pixels.size and getattr(timm.get_pretrained_cfg(step.name), "fixed_input_size", False)
-    sized: dict[str, Any] = {"img_size": step.pixels.size} if fixed else {}
-    return _downloading(step, lambda: timm.create_model(step.name, pretrained=download, **sized))
+    one_of("The timm model", origin.name.partition(".")[0], timm.list_models())
+    fixed = origin.size and getattr(timm.get_pretrained_cfg(origin.name), "fixed_input_size", False)
+    sized: dict[str, Any] = {"img_size": origin.size} if fixed else {}
+    return _downloading(origin, lambda: timm.create_model(origin.name, pretrained=download, **sized))
 
 
-def _downloading(step: Pretrained, action: Any) -> Any:
+def _downloading(origin: Origin, action: Any) -> Any:
     try:
         return action()
     except Exception as error:  # Each library, and each HTTP client under it, has its own kinds.
         raise CachetoolError(
-            f"The weights of {step.library}:{step.name} could not be had: {error}\n"
+            f"The weights of {origin.library}:{origin.name} could not be had: {error}\n"
             "Without a network, pass a checkpoint with --weights FILE."
         ) from error
 
 
-def _settings(step: Pretrained, model: nn.Module) -> Settings:
-    """Mean, std and preprocessing: the library's, under whatever the step says."""
-    if step.library == "torchvision":
-        found = _torchvision_weights(step.name)[1].transforms()
+def _settings(origin: Origin, model: nn.Module) -> Settings:
+    if origin.library == "torchvision":
+        found = _torchvision_weights(origin.name)[1].transforms()
         steps = Preprocessing(found.resize_size[0], found.crop_size[0], found.interpolation.value, False)
-        settings = {"mean": found.mean, "std": found.std, "preprocessing": asdict(steps)}
-    else:
-        settings = PLAIN if step.library == "own" else library_settings(model)
-    return settings | {name: value for name, value in asdict(step.pixels).items() if value and name != "size"}
+        return {"mean": found.mean, "std": found.std, "preprocessing": asdict(steps)}
+    return PLAIN if origin.library == "own" else library_settings(model)
 
 
-def store_model(step: Pretrained, folder: Path) -> Summary:
+def store_model(origin: Origin, folder: Path, checkpoint: Path | None, weights_key: str) -> Summary:
+    """Returns the library's mean, std and preprocessing, and the classifiers that the checkpoint leaves out."""
     with seeded():
-        model = _create(step, download=not step.file)
-    unloaded = step.unloaded
-    if step.file and step.library != "own":
-        if checksum(Path(step.file))[:16] != step.identity:
-            raise InputError(f"{step.file} has changed. Repeat the command.")
-        unloaded = load_checkpoint(model, Path(step.file), step.weights_key)
+        model = _create(origin, download=not checkpoint)
+    unloaded = load_checkpoint(model, checkpoint, weights_key) if checkpoint else ()
     save_weights(model, folder)
-    return _settings(step, model) | {"unloaded": unloaded}
+    return _settings(origin, model) | {"unloaded": unloaded}
 
 
-def load_model(step: Pretrained, artifact: Artifact) -> Normalised:
+def load_model(origin: Origin, artifact: Artifact) -> Normalised:
     with seeded():
-        model = _create(step, download=False)
+        model = _create(origin, download=False)
     load_weights(model, artifact)
     return Normalised(model, artifact.summary["mean"], artifact.summary["std"]).eval()

@@ -41,8 +41,8 @@ class _Uncompiled(nn.Module):
 
 
 def _uncompiled(model: nn.Module) -> nn.Module:
-    for name, child in model.named_children():
-        model._modules[name] = _uncompiled(child)
+    for name, child in list(model.named_children()):
+        model.add_module(name, _uncompiled(child))
     if isinstance(model, nn.DataParallel):  # It would send every batch to all the GPUs.
         model.device_ids = []
     return _Uncompiled(model.get_submodule("_orig_mod")) if type(model).__name__ == "OptimizedModule" else model

@@ -3,19 +3,29 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict, Unpack
 
 from cache_tool.artifacts.building import build
-from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.steps import Backbone, Pixels, Pretrained, Survey, TokenOrder
 from cache_tool.cache.steps import bytes_per_map
-from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.files import checksum
+from cache_tool.errors import InputError, in_range
+from cache_tool.public import public
 from cache_tool.recipe import PRESETS, RANGES, Preprocessing
-from cache_tool.sources import WHOLE_IMAGE, Source
+from cache_tool.sources.source import WHOLE_IMAGE, Source
+from cache_tool.system.files import checksum
+from cache_tool.tables import Table
 
-OPTIONS = ("weights", "weights_key", "mean", "std", "size")  # Each describes one backbone.
+
+class InputOptions(TypedDict, total=False):
+    weights_key: Annotated[str | None, "Which network of the checkpoint to load, such as teacher."]
+    mean: Annotated[float | str | Sequence[float] | None, "What is subtracted from RGB in [0, 1]: 1 or 3 numbers."]
+    std: Annotated[float | str | Sequence[float] | None, "What the backbone's input is then divided by."]
+    size: Annotated[int | None, "The side of the images that the backbone expects."]
+
+
+OPTIONS = ("weights", *InputOptions.__annotations__)  # Each describes one backbone.
 
 
 def _numbers(option: str, given: Any, low: float) -> tuple[float, ...]:
@@ -113,17 +123,29 @@ def with_module(workspace: Workspace, source: Source, backbone: Any) -> Source:
     raise InputError(f"backbone= is not the module that {source.label} came from.")
 
 
+@public
 def list_layers(
-    workspace: Workspace, backbone: Any, weights: str | Path | None = None, **options: Any
-) -> list[dict[str, Any]]:
-    """The stages and blocks that can be cached, with map shape, measured receptive field and size."""
-    for name in options:
-        one_of("The option", name, OPTIONS)
+    workspace: Workspace, backbone: Any, weights: str | Path | None = None, **options: Unpack[InputOptions]
+) -> Table:
+    """List a backbone's stages and blocks that give feature maps.
+
+    Args:
+        backbone: timm:NAME, torchvision:NAME or MODULE:FACTORY. Python also takes a module.
+        weights: Your own checkpoint for it.
+
+    Returns:
+        A row for each layer, with its map's shape, its measured receptive field and the size of its cache.
+
+    Example:
+        >>> network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 5), torch.nn.Conv2d(8, 8, 3))
+        >>> [(row["layer"], row["receptive_field"]) for row in cache_tool.list_layers(workspace, network)]
+        [('0', 5), ('1', 7)]
+    """
     pretrained, preprocessing = _open(
-        workspace, backbone, options | {"weights": weights}, PRESETS["paper"].preprocessing
+        workspace, backbone, {**options, "weights": weights}, PRESETS["paper"].preprocessing
     )
     (survey,) = build(workspace, [Survey(pretrained, preprocessing.size)], quiet=True)
-    return [
+    return Table(
         {
             "layer": row["layer"],
             "shape": row["shape"],
@@ -134,4 +156,4 @@ def list_layers(
             "bytes_per_view": round(bytes_per_map(row["shape"], 8, density=0.9)),
         }
         for row in survey.rows
-    ]
+    )

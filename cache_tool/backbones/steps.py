@@ -4,20 +4,28 @@ import math
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from dataclasses import field as attribute
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Step, Summary
+from cache_tool.artifacts.records import stored
+from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.backbones.origin import Origin
+from cache_tool.errors import InputError
 from cache_tool.networks.architecture import Load, scaled
 from cache_tool.recipe import Preprocessing
-from cache_tool.sources import Source
+from cache_tool.sources.source import Source
+from cache_tool.system.files import checksum
 
 if TYPE_CHECKING:
     from torch import nn
 
+    from cache_tool.backbones.models import Normalised
 
+
+@stored
 @dataclass(frozen=True)
 class Pixels:
     """The input that the user has stated, or that was measured for their module. What is empty is the default."""
@@ -36,6 +44,7 @@ class Pretrained(Step):
     """A whole network's weights and preprocessing. Workers read these, and download nothing."""
 
     kind = "pretrained"
+    stage = 1
     library: str  # timm, torchvision, or "own" for the user's module.
     name: str
     identity: str = ""  # Of the user's checkpoint or module.
@@ -55,15 +64,36 @@ class Pretrained(Step):
         named = {"library": self.library, "name": self.name, "identity": self.identity}
         return named | {name: value for name, value in given.items() if value}
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        named = {"backbone": f"{self.library}:{self.name}".removeprefix("own:"), "weights": Path(self.file).name}
+        stated = {name: ",".join(map(str, getattr(self.pixels, name))) for name in ("mean", "std")}
+        return named | stated | {"size": self.pixels.size or "", "weights_key": self.weights_key}
+
+    @property
+    def origin(self) -> Origin:
+        return Origin(self.library, self.name, self.pixels.size, self.module)
+
+    def network(self, workspace: Workspace) -> "Normalised":
+        from cache_tool.backbones.models import load_model
+
+        return load_model(self.origin, workspace.get(self))
+
     def compute(self, job: Job) -> Summary:
         from cache_tool.backbones.models import store_model
 
-        return store_model(self, job.folder)
+        checkpoint = Path(self.file) if self.file and self.library != "own" else None
+        if checkpoint and checksum(checkpoint)[:16] != self.identity:
+            raise InputError(f"{self.file} has changed. Repeat the command.")
+        found = store_model(self.origin, job.folder, checkpoint, self.weights_key)
+        stated = asdict(self.pixels) | {"size": None, "unloaded": self.unloaded}
+        return found | {name: value for name, value in stated.items() if value}
 
 
 @dataclass(frozen=True)
 class Survey(Step):
     kind = "surveys"
+    stage = 2
     revision = 2
     pretrained: Pretrained
     size: int
@@ -81,10 +111,9 @@ class Survey(Step):
         return {"size": self.size}
 
     def compute(self, job: Job) -> Summary:
-        from cache_tool.backbones.measuring import measure_stages
-        from cache_tool.backbones.models import load_model
+        from cache_tool.backbones.layers import measure_stages
 
-        return {"rows": measure_stages(load_model(self.pretrained, job.parent(self.pretrained)), self.size)}
+        return {"rows": measure_stages(self.pretrained.network(job.workspace), self.size)}
 
 
 @dataclass(frozen=True)
@@ -121,6 +150,10 @@ class Backbone(Source):
         return {"layer": self.layer, "size": self.preprocessing.size} | ({"order": self.order} if self.order else {})
 
     @property
+    def arguments(self) -> dict[str, Any]:
+        return self.pretrained.arguments | {"layer": self.layer}
+
+    @property
     def map_shape(self) -> tuple[int, int, int]:
         return self.shape
 
@@ -155,12 +188,10 @@ class Backbone(Source):
         return scaled(1024, width), next(n for n in range(int(math.log2(side)) + 1) if reach(n) >= side)
 
     def features(self, artifact: Artifact) -> "nn.Module":
-        from cache_tool.backbones.cutting import Cut
-        from cache_tool.backbones.models import load_model
+        from cache_tool.backbones.outputs import Cut
 
-        weights = Workspace.holding(artifact).get(self.pretrained)
-        layer = self.layer.partition("@")[0]
-        return Cut(load_model(self.pretrained, weights), layer, self.step, self.sequence_first, self.order).eval()
+        network, layer = self.pretrained.network(Workspace.holding(artifact)), self.layer.partition("@")[0]
+        return Cut(network, layer, self.step, self.sequence_first, self.order).eval()
 
     def describe_input(self, workspace: Workspace) -> str:
         settings = workspace.get(self.pretrained).summary
@@ -168,12 +199,10 @@ class Backbone(Source):
         return f"Input of {self.pretrained.title}: {self.preprocessing}; mean {mean}; std {std}"
 
     def compute(self, job: Job) -> Summary:
-        from cache_tool.backbones.measuring import measure_layer
-        from cache_tool.backbones.models import load_model
+        from cache_tool.backbones.layers import measure_layer
 
-        artifact = job.parent(self.pretrained)
-        unloaded = tuple(artifact.summary.get("unloaded", ()))
-        return measure_layer(load_model(self.pretrained, artifact), self.layer, self.preprocessing.size, unloaded)
+        unloaded = tuple(job.parent(self.pretrained).summary.get("unloaded", ()))
+        return measure_layer(self.pretrained.network(job.workspace), self.layer, self.preprocessing.size, unloaded)
 
 
 @dataclass(frozen=True)
@@ -181,6 +210,7 @@ class TokenOrder(Step):
     """Where in the image a layer's tokens lie."""
 
     kind = "surveys"
+    stage = 2
     backbone: Backbone
 
     @property

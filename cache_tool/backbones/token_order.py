@@ -6,7 +6,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 from torch import Tensor
 
-from cache_tool.backbones.cutting import Cut
+from cache_tool.backbones.outputs import Cut
 from cache_tool.errors import InputError
 from cache_tool.networks.freezing import probe
 

@@ -3,67 +3,82 @@
 import math
 import time
 from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numcodecs import Zstd
 from torch import Tensor
 
-from cache_tool import machine, progress, store
+from cache_tool import progress
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Summary
 from cache_tool.cache.precision import BOUND, FastSource, Precision, not_finite, sample_pixels
 from cache_tool.cache.quantising import ARRAYS, DTYPES
 from cache_tool.cache.routes import chunked_by_row
-from cache_tool.cache.steps import Cache
 from cache_tool.cache.views import shift_error, view_places
 from cache_tool.data.centres import centre
 from cache_tool.data.splitting import SPLITS
-from cache_tool.data.steps import INDEX
-from cache_tool.files import files_under, require_disk
 from cache_tool.networks.devices import computing, staged
-from cache_tool.networks.feeds import crop, to_images
+from cache_tool.sources.source import Source
+from cache_tool.system import store
+from cache_tool.system.files import files_under, require_disk
+from cache_tool.system.threads import prefetch
+from cache_tool.training.feeds import crop, to_images
 
 SHARDS_PER_PART = 4
 OUTLIER = "outlier"  # A scratch file that tells all workers that 8 bits have failed a map.
 
 
-def extract_maps(step: Cache, job: Job) -> Summary:
-    (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, step)})
+class Extraction(NamedTuple):
+    title: str
+    source: Source
+    stored: Artifact  # The source's.
+    images: Path
+    views: int
+    bits: int
+    flip: bool
+    maps: int
+
+
+def extract_maps(work: Extraction, index: dict[str, Any], job: Job) -> Summary:
+    (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, work)})
     precision = Precision(**found["precision"])
-    seconds = _write_cache(step, job, precision, found["bytes"])
+    seconds = _write_cache(work, index, job, precision, found["bytes"])
     if seconds is None:  # 8 bits have failed a map. The sample had none such, and an array has one type.
         precision = precision.widened()
         job.start_again()
         job.record_part("precision", found | {"precision": precision._asdict()}, {})
-        seconds = _write_cache(step, job, precision, found["bytes"])
+        seconds = _write_cache(work, index, job, precision, found["bytes"])
     assert seconds
     return {
-        "images_per_second": step.maps / seconds,
+        "images_per_second": work.maps / seconds,
         "precision": precision._asdict(),
         "shift_error": found["shift_error"],
-        "float32_bytes": 4 * step.maps * math.prod(step.source.map_shape),
+        "float32_bytes": 4 * work.maps * math.prod(work.source.map_shape),
     }
 
 
-def _write_cache(step: Cache, job: Job, precision: Precision, map_bytes: float) -> float | None:
+def _write_cache(
+    work: Extraction, index: dict[str, Any], job: Job, precision: Precision, map_bytes: float
+) -> float | None:
     """Returns the seconds of the loop, or None if some map needs more bits."""
     if precision.fitted:
-        progress.listener.note(f"Some maps of {step.source.label} need more than 8 bits to stay within 1%.")
+        progress.listener.note(f"Some maps of {work.source.label} need more than 8 bits to stay within 1%.")
     written = sum(file.stat().st_size for file in files_under(job.folder))
-    require_disk(job.folder, 1.1 * step.maps * map_bytes - written, f"The cache of {step.title}")
-    index = job.parent(step.dataset).read_json(INDEX)
-    channels, height, width = step.source.map_shape
+    require_disk(job.folder, 1.1 * work.maps * map_bytes - written, f"The cache of {work.title}")
+    channels, height, width = work.source.map_shape
     dtype = DTYPES.get(precision.bits, "uint8")
-    store.create_group(job.folder, classes=index["classes"], source=step.source.label, bits=precision.bits)
+    store.create_group(job.folder, classes=index["classes"], source=work.source.label, bits=precision.bits)
     parts = {}
     for split in SPLITS:
         folder, columns = job.folder / split, index["splits"][split]
-        count, views = len(columns["paths"]), step.views if split == "train" else 1
+        count, views = len(columns["paths"]), work.views if split == "train" else 1
         shard = store.rows_per_shard(views * channels * height * width * np.dtype(dtype).itemsize)
         maps = {"image": count, "view": views}
         store.create_group(folder)
-        chunk = [1, 1, 1] if chunked_by_row(step.source.map_shape) else [1, 1]
+        chunk = [1, 1, 1] if chunked_by_row(work.source.map_shape) else [1, 1]
         store.create_array(
             folder / "features", maps | {"y": height, "x": width, "channel": channels}, dtype, shard, chunk
         )
@@ -71,13 +86,13 @@ def _write_cache(step: Cache, job: Job, precision: Precision, map_bytes: float) 
             store.create_array(folder / name, maps | {"channel": channels}, "float32", shard, [1, 1])
         store.write_array(folder / "labels", np.array(columns["labels"], np.int64), ["image"])
         store.write_strings(folder / "paths", columns["paths"], "image")
-        places = view_places(step.source, split, columns["digests"], views, step.flip)
+        places = view_places(work.source, split, columns["digests"], views, work.flip)
         store.write_array(folder / "crops", places.astype(np.int16), ["image", "view", "top_left_flipped"])
         for start in range(0, count, SHARDS_PER_PART * shard):
             span = places[start : start + SHARDS_PER_PART * shard]
-            parts[f"{split}-{start}"] = partial(_extract_part, step, precision, split, start, span)
+            parts[f"{split}-{start}"] = partial(_extract_part, work, precision, split, start, span)
     try:
-        done = job.spread(f"Extracting {step.title}", parts)
+        done = job.spread(f"Extracting {work.title}", parts)
     finally:
         _loaded.clear()
     if any(part.get(OUTLIER) for part in done):
@@ -88,37 +103,38 @@ def _write_cache(step: Cache, job: Job, precision: Precision, map_bytes: float) 
 _loaded: dict[object, FastSource] = {}  # The last source, so that a worker loads it once for all its parts.
 
 
-def _network(step: Cache, job: Job, device: torch.device) -> FastSource:
-    artifact = job.parent(step.source)
-    key = (step.key, artifact.manifest["weights"], device)
+def _network(work: Extraction, job: Job, device: torch.device) -> FastSource:
+    key = (work.stored.id, work.stored.manifest["weights"], device)
     if key not in _loaded:
         _loaded.clear()
-        _loaded[key] = FastSource(step.source.features(artifact), step.source.preprocessing.size, device)
+        _loaded[key] = FastSource(work.source.features(work.stored), work.source.preprocessing.size, device)
     return _loaded[key]
 
 
-def _calibrate(step: Cache, job: Job) -> Summary:
+def _calibrate(work: Extraction, job: Job) -> Summary:
     with computing(job.device) as device:
-        pixels = sample_pixels(store.ArrayReader(job.parent(step.images).path, "train/pixels"))
-        images = to_images(centre(pixels, step.source.preprocessing), device)
-        network = _network(step, job, device)
-        shifting = shift_error(partial(network, exact=True), pixels, step.source, device)
-        precision = network.calibrate(images, step.bits, step.source.title)
+        pixels = sample_pixels(store.ArrayReader(work.images, "train/pixels"))
+        images = to_images(centre(pixels, work.source.preprocessing), device)
+        network = _network(work, job, device)
+        shifting = shift_error(partial(network, exact=True), pixels, work.source, device)
+        precision = network.calibrate(images, work.bits, work.source.title)
         codes = precision.code(network(images[::2])).codes.contiguous().cpu().numpy()
     size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
     return {"precision": precision._asdict(), "bytes": float(size), "shift_error": shifting}
 
 
-def _extract_part(step: Cache, precision: Precision, split: str, start: int, places: np.ndarray, job: Job) -> Summary:
+def _extract_part(
+    work: Extraction, precision: Precision, split: str, start: int, places: np.ndarray, job: Job
+) -> Summary:
     outlier = job.scratch / OUTLIER
     if outlier.exists():
         return {"seconds": 0, OUTLIER: True}
-    pixels = store.ArrayReader(job.parent(step.images).path, f"{split}/pixels")
+    pixels = store.ArrayReader(work.images, f"{split}/pixels")
     writers = [store.ShardWriter(job.folder, f"{split}/{name}") for name in ARRAYS]
-    views, shard, size = places.shape[1], writers[0].shard_rows, step.source.preprocessing.size
-    channels, height, width = step.source.map_shape
+    views, shard, size = places.shape[1], writers[0].shard_rows, work.source.preprocessing.size
+    channels, height, width = work.source.map_shape
     with computing(job.device) as device:
-        network = _network(step, job, device)
+        network = _network(work, job, device)
         network.lower(precision.exact_share)
         began = time.perf_counter()
 
@@ -128,10 +144,10 @@ def _extract_part(step: Cache, precision: Precision, split: str, start: int, pla
             return staged(crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device)
 
         firsts = range(0, len(places), shard)
-        for first, crops in zip(firsts, machine.ahead(read, firsts, int(device.type != "cpu")), strict=True):
+        for first, crops in zip(firsts, prefetch(read, firsts, int(device.type != "cpu")), strict=True):
             arrays, within = _code_shard(network, crops, precision, device)
             if not np.isfinite(arrays[1]).all():
-                raise not_finite(step.source.title)
+                raise not_finite(work.source.title)
             if not within:
                 outlier.touch()
                 break

@@ -14,7 +14,7 @@ from cache_tool.networks.devices import Shrinking, inference_batch, training_dty
 from cache_tool.networks.freezing import folded, lowered, packed, probe, relative_errors
 from cache_tool.networks.layers import Trunk
 from cache_tool.networks.positions import pick
-from cache_tool.store import ArrayReader
+from cache_tool.system.store import ArrayReader
 
 SAMPLE = 16
 BOUND = 0.01

@@ -13,13 +13,25 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import open_current
 from cache_tool.cache.quantising import ARRAYS, Coded
 from cache_tool.errors import in_range
-from cache_tool.store import ArrayReader
+from cache_tool.system.store import ArrayReader
 
 
 class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
-    """A torch Dataset of (float32 (C, H, W) map, label), for one view of each image.
+    """A torch Dataset of (float32 (C, H, W) map, label), for one view of each image. ``open_cache`` makes it.
 
-    Reading is multi-threaded already. DataLoader workers need ``multiprocessing_context="spawn"``.
+    It has the ``labels``, the ``paths`` and the number of ``views``. It works in a DataLoader with workers, but
+    it reads faster without them, on threads of its own.
+
+    Args:
+        artifact: The cache.
+        split: train or test.
+        view: Which of the stored crops and flips.
+
+    Example:
+        >>> train = cache_tool.open_cache(cache_tool.extract(workspace, "animals", erf=11)).train
+        >>> maps, labels = next(iter(torch.utils.data.DataLoader(train.view(1), batch_size=8)))
+        >>> maps.shape == (8, *train.map_shape), labels.tolist() == train.labels[:8].tolist()
+        (True, True)
     """
 
     def __init__(self, artifact: Artifact, split: str, view: int = 0) -> None:
@@ -80,7 +92,20 @@ class OpenCache:
 
 
 def open_cache(path: str | Path | Artifact) -> OpenCache:
-    """``.train`` and ``.test`` are torch Datasets with ``.paths`` and ``.labels``; ``.classes`` names the labels."""
+    """Open a cache for reading.
+
+    Args:
+        path: What ``extract`` returned, or its folder.
+
+    Returns:
+        An object whose ``train`` and ``test`` are each a ``CachedSplit``, and whose ``classes`` name the labels.
+
+    Example:
+        >>> cache = cache_tool.open_cache(cache_tool.extract(workspace, "animals", erf=11))
+        >>> one_map, label = cache.test[0]
+        >>> cache.classes[label], len(cache.test)
+        ('eyeglasses', 15)
+    """
     artifact = open_current(path, "caches", "extract")
     for name in artifact.checksums["files"]:
         if name.endswith("zarr.json"):  # Chunks carry their own checksums, and metadata does not.

@@ -3,13 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from cache_tool.artifacts.step import Route
-from cache_tool.hardware import Processor
-
-if TYPE_CHECKING:
-    from cache_tool.sources import Source
+from cache_tool.sources.source import Source
+from cache_tool.system.hardware import Processor
 
 DECOMPRESSING = 2.5e-9  # Seconds on one core for each value.
 CROPPING = 2e-9  # The same for each pixel value of an image that is run again.
@@ -24,6 +22,7 @@ class Demand(NamedTuple):
     maps: int
     share: float = 1.0  # Of each map's positions.
     pattern: str = ""  # Networks with equal patterns read the same positions. Empty for a regular grid.
+    work: float = 0.0  # Its own seconds on one core.
 
 
 @dataclass(frozen=True)
@@ -38,12 +37,13 @@ def chunked_by_row(shape: Sequence[int]) -> bool:
 
 
 def cached_routes(
-    shape: Sequence[int], maps: int, bits: int, demands: Sequence[Demand], work: float, processor: Processor
+    shape: Sequence[int], maps: int, bits: int, demands: Sequence[Demand], processor: Processor
 ) -> list[MapRoute]:
-    """For a cache of so many ``maps``, and networks that read it together and take ``work`` themselves."""
+    """For a cache of so many ``maps``, and networks that read it together."""
     one = math.prod(shape) * DECOMPRESSING / processor.cores
     skips = chunked_by_row(shape) and not any(demand.pattern for demand in demands)
     streaming = max(d.maps for d in demands) * one * (max(d.share for d in demands) ** 0.5 if skips else 1)
+    work = sum(demand.work for demand in demands)
     hidden = 0 if processor.device == "cpu" else work / processor.speed  # The host reads while a GPU trains.
     size = maps * (math.prod(shape) * math.ceil(bits / 8) + 8 * shape[0])
     on_gpu = size < 0.6 * processor.gpu_memory
@@ -55,7 +55,7 @@ def cached_routes(
     return routes
 
 
-def recomputed_route(source: "Source", bits: int, demands: Sequence[Demand], processor: Processor) -> MapRoute:
+def recomputed_route(source: Source, bits: int, demands: Sequence[Demand], processor: Processor) -> MapRoute:
     shares = {demand.pattern: demand.share for demand in sorted(demands, key=lambda demand: demand.share)}
     share = 1 if bits < 8 else 1 - math.prod(1 - own for own in shares.values())
     one = source.load_of(share).inference + CROPPING * 3 * source.preprocessing.size**2

@@ -1,22 +1,29 @@
 """A trial (one source, one dataset, one seed) and the cache of its maps."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
+from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Step, Summary
+from cache_tool.artifacts.records import stored
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.cache.routes import LOADING, MapRoute, cached_routes, recomputed_route
+from cache_tool.cache.routes import LOADING, Demand, MapRoute, cached_routes, recomputed_route
+from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset, Images
-from cache_tool.hardware import Processor
-from cache_tool.networks.settings import OPTIMIZERS, Training, followup_training
 from cache_tool.recipe import Recipe
-from cache_tool.sources import Source
+from cache_tool.sources.source import Source
+from cache_tool.system.hardware import Processor
+from cache_tool.training.settings import OPTIMIZERS, Training, followup_training
+
+if TYPE_CHECKING:
+    import numpy as np
 
 
+@stored
 @dataclass(frozen=True)
 class Trial:
     dataset: Dataset
@@ -38,6 +45,16 @@ class Trial:
             usual |= dict(zip(("learning_rate", "weight_decay"), OPTIMIZERS[given["optimizer"]], strict=True))
         return {name: value for name, value in given.items() if value != usual[name]}
 
+    def test_crops(self, workspace: Workspace) -> "Callable[[Sequence[int]], np.ndarray]":
+        """A function from rows of the test split to (rows, size, size, 3) uint8, as the source sees them."""
+        from cache_tool.data.centres import centre_crops
+
+        return partial(centre_crops, workspace.get(self.images).path, preprocessing=self.source.preprocessing)
+
+    def follows(self, recipe: Recipe) -> bool:
+        views = self.recipe.views if self.cache.retired else recipe.views  # Unshifted results had more by default.
+        return self.recipe == replace(recipe, views=views)
+
     @property
     def title(self) -> str:
         return f"{self.dataset.name} {self.source.label} seed{self.seed}"
@@ -55,6 +72,7 @@ class Trial:
 @dataclass(frozen=True)
 class Cache(Step):
     kind = "caches"
+    stage = 3
     optional = on_device = True
     dataset: Dataset
     source: Source
@@ -93,19 +111,20 @@ class Cache(Step):
         size = bytes_per_map(self.source.map_shape, self.bits, self.source.density(self.dataset))
         return Cost(LOADING + self.maps * (self.source.load.inference + 5e-9 * values), self.maps * size)
 
-    def routes(self, workspace: Workspace, readers: Sequence[Any], processor: Processor) -> list[MapRoute]:
-        stored, demands = workspace.find(self), [reader.demand for reader in readers]
-        bits = stored.summary["precision"]["bits"] if stored else self.bits
-        work = sum(reader.cost.work for reader in readers)
-        routes = cached_routes(self.source.map_shape, self.maps, bits, demands, work, processor)
-        if stored is None or (self.source.runnable and all(map(workspace.find, self.parents))):
+    def routes(self, workspace: Workspace, demands: Sequence[Demand], processor: Processor) -> list[MapRoute]:
+        found = workspace.find(self)
+        bits = found.summary["precision"]["bits"] if found else self.bits
+        routes = cached_routes(self.source.map_shape, self.maps, bits, demands, processor)
+        if found is None or (self.source.runnable and all(map(workspace.find, self.parents))):
             routes.append(recomputed_route(self.source, self.bits, demands, processor))
         return sorted(routes, key=lambda route: route.seconds)
 
     def build(self, job: Job) -> Summary:
-        from cache_tool.cache.extraction import extract_maps
+        from cache_tool.cache.extraction import Extraction, extract_maps
 
-        return extract_maps(self, job)
+        weights, images = job.parent(self.source), job.parent(self.images).path
+        work = Extraction(self.title, self.source, weights, images, self.views, self.bits, self.flip, self.maps)
+        return extract_maps(work, job.parent(self.dataset).read_json(INDEX), job)
 
 
 def bytes_per_map(shape: Sequence[int], bits: int, density: float) -> float:

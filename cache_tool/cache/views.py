@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cache_tool.networks.feeds import Draw, centred, crop, to_images
-from cache_tool.sources import Source
+from cache_tool.sources.source import Source
+from cache_tool.training.feeds import Draw, centred, crop, to_images
 
 # Steps of the R2 sequence (Roberts, 2018), whose first points, however few, lie evenly in a square.
 _STEPS = 1.324717957244746 ** -np.array([1, 2])

@@ -7,20 +7,16 @@ import signal
 import sys
 from typing import Annotated, NoReturn
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
-from cache_tool import progress
-from cache_tool.cli import data, experiments, upkeep
+from cache_tool import errors, progress
+from cache_tool.cli.commands import app
 from cache_tool.cli.terminal import Display, say, tell
 from cache_tool.errors import CachetoolError, is_full
+from cache_tool.system import process
 from cache_tool.version import VERSION
 
 _RESUME = "Finished work is kept: repeat the command to continue."
-
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
-app.add_typer(data.app, name="data")
-app.add_typer(experiments.app)
-app.add_typer(upkeep.app)
 
 
 def _version(asked: bool) -> None:
@@ -48,7 +44,7 @@ def main() -> None:
     # Importing torch makes many lasting objects. Searching them for garbage, then and at exit, takes a second.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
-    progress.listener = Display()
+    progress.listener, errors.flags, process.owned = Display(), True, True
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)

@@ -7,19 +7,24 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.cli.terminal import percent, say, table
 from cache_tool.recipe import describe
 from cache_tool.tables import distinct
-from followup.results import UNFITTED
+from followup.fit import UNFITTED
 
 Found = dict[str, Any]
 
 
 def _notes(artifact: Artifact) -> None:
-    for note in artifact.summary.get("notes", []):
+    for note in artifact.notes:
         say(note)
 
 
 def _notes_and_path(artifact: Artifact) -> None:
     _notes(artifact)
     say(f"Tables and figures: {artifact.path}")
+
+
+def result(artifact: Artifact) -> None:
+    table(artifact.rows)
+    _notes_and_path(artifact)
 
 
 def added(found: Found) -> None:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.artifact import Artifact, Artifacts
 from cache_tool.tables import Rows
 
 
@@ -104,5 +104,6 @@ def percent(value: float | None) -> str | None:
 
 
 def print_json(result: Any) -> None:
-    record = {"path": str(result.path), **result.summary} if isinstance(result, Artifact) else result
-    print(json.dumps(record))
+    if isinstance(result, Artifact):  # Of several, each row has its own path.
+        result = {"path": None if isinstance(result, Artifacts) else str(result.path), **result.summary}
+    print(json.dumps(result))

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cache_tool.recipe import Preprocessing
-from cache_tool.store import ArrayReader
+from cache_tool.system.store import ArrayReader
 
 
 def centre(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
@@ -18,3 +18,14 @@ def centre(pixels: np.ndarray, preprocessing: Preprocessing) -> np.ndarray:
 def centre_crops(images: Path, rows: Sequence[int], preprocessing: Preprocessing) -> np.ndarray:
     """(rows, size, size, 3) uint8."""
     return centre(ArrayReader(images, "test/pixels")[np.array(rows, np.int64)], preprocessing)
+
+
+def file_crops(
+    file: Path, digest: str, preprocessing: Preprocessing, scale: Sequence[float], rows: Sequence[int]
+) -> np.ndarray:
+    from cache_tool.data.decoding import read_unchanged
+    from cache_tool.data.depth import value_range
+    from cache_tool.data.pictures import inspect
+
+    scale = scale or value_range([inspect(str(file)).extent])
+    return centre(read_unchanged(file, digest, preprocessing, scale), preprocessing)[None]

@@ -3,13 +3,29 @@
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 from cache_tool.artifacts.artifact import FORMAT, check_format
 from cache_tool.artifacts.workspace import CONFIG, Workspace
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.files import write_whole
-from cache_tool.recipe import KEYS, Recipe, make_recipe
+from cache_tool.recipe import Recipe, make_recipe
+from cache_tool.system.files import write_whole
+
+
+class DataOptions(TypedDict, total=False):
+    preset: Annotated[str | None, "The recipe: paper (the default), small or imagenet."]
+    size: Annotated[int | None, "The side of the crop that networks see."]
+    resize: Annotated[int | None, "The side that images are resized to. The default is in proportion to the size."]
+    width: Annotated[float | None, "Multiplies every layer's channels."]
+    epochs: Annotated[int | None, "Stretches the whole schedule."]
+    learning_rate: Annotated[float | None, "The rate before it decays."]
+    batch: Annotated[int | None, "The images in one step."]
+    flip: Annotated[bool | None, "Whether training flips images. Turn it off if left and right matter to the labels."]
+    views: Annotated[int | None, "The cached crops and flips of each training image."]
+    bits: Annotated[int | None, "The bits of a cached value: 4 to 8, 16, or 32 for lossless."]
+    fit: Annotated[str | None, "How an image becomes square: crop (the default), pad or squash."]
+    class_level: Annotated[int | None, "With two levels of folders, which one names the classes: 1 or 2."]
+    skip_unreadable: Annotated[bool | None, "Leaves out images that cannot be read."]
 
 
 @dataclass(frozen=True)
@@ -23,7 +39,7 @@ class DatasetEntry:
 
 def make_entry(path: Path, settings: dict[str, Any]) -> DatasetEntry:
     for key in settings:
-        one_of("The key", key, ("path", "preset", "skip_unreadable", "class_level", *KEYS))
+        one_of("The key", key, ("path", *DataOptions.__annotations__))
     recipe = dict(settings)
     skip = recipe.pop("skip_unreadable", False)
     one_of("The skip_unreadable setting", skip, (True, False))

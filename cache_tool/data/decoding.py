@@ -1,22 +1,23 @@
 """Decoding and resizing a dataset's images once, into a Zarr store."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cache_tool import machine, store
+from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Summary
 from cache_tool.data import pictures
 from cache_tool.data.config import read_entries
 from cache_tool.data.scanning import Scan
 from cache_tool.data.splitting import SPLITS
-from cache_tool.data.steps import INDEX, Images
 from cache_tool.errors import CachetoolError
-from cache_tool.files import digest
 from cache_tool.recipe import Preprocessing
+from cache_tool.system import store
+from cache_tool.system.files import digest
+from cache_tool.system.threads import in_parallel
 
 SHARDS_PER_PART = 4
 
@@ -34,15 +35,17 @@ def read_unchanged(path: Path, expected: str, preprocessing: Preprocessing, valu
     return pictures.decode(content, preprocessing, value_range)
 
 
-def decode_dataset(step: Images, job: Job) -> Summary:
-    index = job.parent(step.dataset).read_json(INDEX)
-    entry = read_entries(job.workspace).get(step.dataset.name)
+def decode_dataset(name: str, index: dict[str, Any], preprocessing: Preprocessing, job: Job) -> Summary:
+    entry = read_entries(job.workspace).get(name)
     if entry is None:
-        raise CachetoolError(f"The dataset {step.dataset.name} is no longer in cachetool.toml. Add it again.")
+        raise CachetoolError(f"The dataset {name} is no longer in cachetool.toml. Add it again.")
     root = entry.path.parent if entry.path.is_file() else entry.path
-    scan = Scan.load(job.workspace, step.dataset.name)
+    scan = Scan.load(job.workspace, name)
     now = {seen.digest: path for path, seen in scan.files.items()} if scan else {}  # The index may have older paths.
-    side = step.preprocessing.resize
+    side, read = (
+        preprocessing.resize,
+        partial(read_unchanged, preprocessing=preprocessing, value_range=index.get("range", ())),
+    )
     shard = store.rows_per_shard(3 * side * side)
     store.create_group(job.folder, classes=index["classes"])
     parts = {}
@@ -56,17 +59,18 @@ def decode_dataset(step: Images, job: Job) -> Summary:
         for start in range(0, count, SHARDS_PER_PART * shard):
             span = slice(start, start + SHARDS_PER_PART * shard)
             pairs = zip(columns["paths"][span], columns["digests"][span], strict=True)
-            files = [(now.get(known, path), known) for path, known in pairs]
-            parts[f"{split}-{start}"] = partial(_decode_part, root, split, start, files, step)
-    job.spread(f"Decoding {step.title}", parts)
+            files = [(root / now.get(known, path), known) for path, known in pairs]
+            parts[f"{split}-{start}"] = partial(_decode_part, read, side, split, start, files)
+    job.spread(f"Decoding {name} {side}px", parts)
     return {}
 
 
-def _decode_part(root: Path, split: str, start: int, files: list[tuple[str, str]], step: Images, job: Job) -> Summary:
-    preprocessing, scale = step.preprocessing, step.dataset.value_range
+def _decode_part(
+    read: Callable[[Path, str], np.ndarray], side: int, split: str, start: int, files: list[tuple[Path, str]], job: Job
+) -> Summary:
     writer = store.ShardWriter(job.folder, f"{split}/pixels")
-    decoded = machine.in_parallel(lambda file: read_unchanged(root / file[0], file[1], preprocessing, scale), files)
-    row = np.dtype((np.uint8, (preprocessing.resize, preprocessing.resize, 3)))
+    decoded = in_parallel(lambda file: read(*file), files)
+    row = np.dtype((np.uint8, (side, side, 3)))
     for first in range(0, len(files), writer.shard_rows):
         writer.write(start + first, np.fromiter(decoded, row, min(writer.shard_rows, len(files) - first)))
     return {"files": writer.finish()}

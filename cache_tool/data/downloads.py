@@ -8,19 +8,33 @@ import urllib.error
 import urllib.request
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from cache_tool import progress
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.catalogue import BY_HAND, FETCHABLE, Archive
-from cache_tool.data.config import make_entry
+from cache_tool.data.config import DataOptions, make_entry
 from cache_tool.data.registry import add_data
 from cache_tool.errors import CachetoolError, InputError, one_of
-from cache_tool.files import require_disk
+from cache_tool.public import public
+from cache_tool.system.files import require_disk
+from cache_tool.tables import Record
 
 
-def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **settings: Any) -> dict[str, Any]:
-    """Download a known dataset into the workspace, and add it. ``settings`` are those of ``add_data``."""
+@public
+def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **settings: Unpack[DataOptions]) -> Record:
+    """Download a known dataset into the workspace, and add it.
+
+    Args:
+        name: One of animals, imagenette, cifar10, cifar100, fashion-mnist and dtd.
+        replace: Points an existing name at the download.
+
+    Returns:
+        The same as ``add_data``.
+
+    Example:
+        >>> found = cache_tool.fetch_data(workspace, "imagenette", preset="small")  # doctest: +SKIP
+    """
     if name in BY_HAND:
         raise InputError(BY_HAND[name])
     one_of("The dataset", name, list(FETCHABLE))

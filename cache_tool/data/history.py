@@ -8,8 +8,7 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.listing import Listing, class_name
-from cache_tool.data.scanning import Scan, Seen
-from cache_tool.data.steps import INDEX
+from cache_tool.data.scanning import INDEX, Scan, Seen
 from cache_tool.errors import DamageError, InputError
 
 

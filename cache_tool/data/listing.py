@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cache_tool.artifacts.workspace import CONFIG
-from cache_tool.files import as_text
+from cache_tool.system.files import as_text
 
 # HEIC is here although it cannot be read, so that such photos are reported and never passed over.
 EXTENSIONS = frozenset((

@@ -3,15 +3,16 @@
 import io
 import struct
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from cache_tool.data import depth
-from cache_tool.files import digest
 from cache_tool.recipe import Preprocessing
+from cache_tool.system.files import digest
+from cache_tool.system.process import process_wide
 
 MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
@@ -29,9 +30,19 @@ UNREADABLE = (OSError, ValueError, SyntaxError, EOFError, struct.error, Image.De
 
 Image.init()
 _formats = [name for name in FORMATS if name in Image.OPEN]
-if Image.MAX_IMAGE_PIXELS is not None:
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Corrupt EXIF, which ImageNet has too.
+
+
+@process_wide
+def _lenient() -> Iterator[None]:
+    """Our limit on pixels in place of Pillow's, and no warnings of corrupt EXIF, which ImageNet has too."""
+    limit = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
+            yield
+    finally:
+        Image.MAX_IMAGE_PIXELS = limit
 
 
 def _open(content: bytes, least: int | None) -> tuple[Image.Image, tuple[float, float], np.ndarray | None]:
@@ -65,6 +76,7 @@ def _as_shown(
     return image, extent
 
 
+@_lenient()
 def decode(content: bytes, preprocessing: Preprocessing, value_range: Sequence[float] = ()) -> np.ndarray:
     """The image as a square of (resize, resize, 3) uint8. ``value_range`` is black and white in a deep image."""
     side = preprocessing.resize
@@ -112,6 +124,7 @@ class Inspection(NamedTuple):
     oddities: str = ""
 
 
+@_lenient()
 def inspect(path: str) -> Inspection:
     """Read a file to its end, to find out before any training whether it can be used.
 

@@ -5,29 +5,44 @@ import shlex
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from cache_tool import progress
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.workspace import CONFIG, Workspace
 from cache_tool.data import history, scanning
 from cache_tool.data.catalogue import BY_HAND, FETCHABLE
-from cache_tool.data.config import DatasetEntry, make_entry, mark_workspace, read_entries, write_entry
+from cache_tool.data.config import DataOptions, DatasetEntry, make_entry, mark_workspace, read_entries, write_entry
 from cache_tool.data.listing import Listing
 from cache_tool.data.scanning import Scan, Seen
 from cache_tool.data.steps import Dataset
 from cache_tool.errors import InputError, one_of
-from cache_tool.files import fingerprint, writable
+from cache_tool.public import public
 from cache_tool.recipe import Recipe
+from cache_tool.system.files import fingerprint, writable
+from cache_tool.tables import Record, Table
 
 
+@public
 def add_data(
-    workspace: Workspace, name: str, path: str | Path, *, replace: bool = False, **settings: Any
-) -> dict[str, Any]:
-    """Register a folder or CSV file, check every image, and return what was found.
+    workspace: Workspace, name: str, path: str | Path, *, replace: bool = False, **options: Unpack[DataOptions]
+) -> Record:
+    """Check a dataset's images, split them, and set its recipe.
 
-    ``settings`` are ``preset``, ``skip_unreadable``, ``class_level`` and the keys of a recipe. Adding a name again
-    keeps the settings that are not given.
+    Adding a name again keeps the settings that are not given.
+
+    Args:
+        name: The name that other commands will take as the dataset.
+        path: A folder with one folder for each class, or a CSV file.
+        replace: Points an existing name at another place.
+
+    Returns:
+        The layout, the split, the recipe, what was skipped and why, and a row for each class.
+
+    Example:
+        >>> found = cache_tool.add_data(workspace, "animals", "photos", preset="small")
+        >>> [row["class"] for row in found["rows"]], found["train"], found["test"]
+        (['eyeglasses', 'horse', 'zebra'], 60, 15)
     """
     if not re.fullmatch(r"\w[\w.+-]{0,63}", name):
         raise InputError(
@@ -41,7 +56,7 @@ def add_data(
     old = read_entries(workspace).get(name)
     if old and old.path.resolve() != path and not replace:
         raise InputError(f"The dataset {name} is at {old.path}. Add --replace to point it at {path}.")
-    settings = (old.settings if old else {}) | {key: value for key, value in settings.items() if value is not None}
+    settings = (old.settings if old else {}) | {key: value for key, value in options.items() if value is not None}
     entry = make_entry(path, settings)
     with workspace.lock(f"scan-{name}", f"the dataset {name}"):
         mark_workspace(workspace)
@@ -60,7 +75,7 @@ def add_data(
     for file, seen in scan.files.items():
         if seen.problem:
             listing.skipped.setdefault("unreadable", []).append(f"{file} ({seen.problem})")
-    return {
+    found = {
         "name": name,
         "path": str(artifact.path),
         "layout": listing.layout,
@@ -76,20 +91,45 @@ def add_data(
         "in_both_splits": scanning.shared_pictures(scan.files),
         "notes": [*scanning.cautions(scan.files, entry.recipe.fit), *filter(None, [dataset.remark])],
     }
+    return Record(found)
 
 
-def remove_data(workspace: Workspace, name: str) -> dict[str, Any]:
-    """Forget a dataset's name. Its images, its split and its results stay, and apply again if it is added again."""
+@public
+def remove_data(workspace: Workspace, name: str) -> Record:
+    """Forget a dataset's name. Its images, its split and its results stay, and apply again if it is added again.
+
+    Args:
+        name: A name from `cachetool data list`.
+
+    Returns:
+        Its name and path.
+
+    Example:
+        >>> _ = cache_tool.add_data(workspace, "spare", "photos")
+        >>> cache_tool.remove_data(workspace, "spare")["name"]
+        'spare'
+    """
     entries = read_entries(workspace)
     one_of("The dataset", name, list(entries))
     with workspace.lock(f"scan-{name}", f"the dataset {name}"):
         write_entry(workspace, name, None)
-    return {"name": name, "path": str(entries[name].path)}
+    return Record(name=name, path=str(entries[name].path))
 
 
-def list_data(workspace: Workspace) -> list[dict[str, Any]]:
-    """Each dataset's name, place, size and recipe, as last seen."""
-    rows = []
+@public
+def list_data(workspace: Workspace) -> Table:
+    """Show the datasets and their recipes.
+
+    Args:
+
+    Returns:
+        A row for each dataset, with its name, place, size and recipe as they were last seen.
+
+    Example:
+        >>> [(row["name"], row["classes"]) for row in cache_tool.list_data(workspace)]
+        [('animals', 3)]
+    """
+    rows = Table()
     for name, entry in read_entries(workspace).items():
         scan = Scan.load(workspace, name)
         counts = {key: scan.facts[key] if scan else None for key in ("classes", "train", "test")}

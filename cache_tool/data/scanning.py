@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cache_tool import machine, progress
+from cache_tool import progress
 from cache_tool.artifacts.artifact import read_sealed, sealed
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.listing import Entry, Listing
@@ -16,8 +16,10 @@ from cache_tool.data.splitting import SPLITS, make_split
 from cache_tool.data.table import read_table
 from cache_tool.data.trees import read_tree
 from cache_tool.errors import InputError, some_of
-from cache_tool.files import fingerprint, write_json
+from cache_tool.system.files import fingerprint, write_json
+from cache_tool.system.threads import in_parallel
 
+INDEX = "index.json"
 MAX_CLASSES = 30_000
 
 
@@ -118,7 +120,7 @@ def inspect_files(listing: Listing, stamps: Sequence[str | None], earlier: Scan 
     if changed:
         from cache_tool.data.pictures import inspect
 
-        found = machine.in_parallel(inspect, [f"{listing.root}/{path}" for path, _ in changed])
+        found = in_parallel(inspect, [f"{listing.root}/{path}" for path, _ in changed])
         with progress.listener.track(f"Checking {len(changed):,} images", len(changed)) as advance:
             for (path, stamp), inspection in zip(changed, found, strict=True):
                 files[path] = Seen(stamp, **inspection._asdict())

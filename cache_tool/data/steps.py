@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Step, Summary
-from cache_tool.data.scanning import Scan
+from cache_tool.artifacts.step import Cost, Step
+from cache_tool.data.scanning import INDEX, Scan
 from cache_tool.errors import CachetoolError
-from cache_tool.files import fingerprint, write_json
 from cache_tool.recipe import Preprocessing
-
-INDEX = "index.json"
+from cache_tool.system.files import fingerprint, write_json
 
 
 @dataclass(frozen=True)
@@ -19,6 +18,7 @@ class Dataset(Step):
     """Classes, and each split's paths, labels and file hashes."""
 
     kind = "datasets"
+    stage = 0
     name: str
     content: str
     classes: int
@@ -46,6 +46,10 @@ class Dataset(Step):
         return {"content": self.content}
 
     @property
+    def dataset_key(self) -> str:
+        return self.key
+
+    @property
     def cost(self) -> Cost:
         return Cost(0.1, 80 * (self.train + self.test))
 
@@ -61,6 +65,7 @@ class Dataset(Step):
 @dataclass(frozen=True)
 class Images(Step):
     kind = "images"
+    stage = 1
     dataset: Dataset
     preprocessing: Preprocessing
 
@@ -93,4 +98,5 @@ class Images(Step):
     def build(self, job: Job) -> Summary:
         from cache_tool.data.decoding import decode_dataset
 
-        return decode_dataset(self, job)
+        index = job.parent(self.dataset).read_json(INDEX)
+        return decode_dataset(self.dataset.name, index, self.preprocessing, job)

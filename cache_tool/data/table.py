@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
-from cache_tool.csv_rows import Rows, readings
 from cache_tool.data.listing import Entry, Listing, class_name, held_out, role
 from cache_tool.data.locating import locate
 from cache_tool.errors import InputError, one_of
+from cache_tool.tables import Lines, readings
 
 # For each column, the headings that name it, best first.
 _HEADINGS = {
@@ -21,7 +21,7 @@ _HEADINGS = {
 }  # fmt: skip
 
 
-def _table(path: Path) -> tuple[dict[str, int], Rows]:
+def _table(path: Path) -> tuple[dict[str, int], Lines]:
     """The columns' places, and the rows from the header on. Anything above the header is a title."""
     headers = []
     for rows in readings(path):

@@ -1,1 +1,1 @@
-"""The base networks, and the one loop that trains and scores every network."""
+"""The base networks, and the means to run any network fast."""

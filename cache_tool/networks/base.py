@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.step import from_record
+from cache_tool.artifacts.records import from_record
 from cache_tool.data.transform import Transform
 from cache_tool.errors import in_range
 from cache_tool.networks.architecture import base_units, take_strides_early
 from cache_tool.networks.layers import Head, NormalisedConv, Trunk, Unit
 from cache_tool.networks.weights import load_weights, seeded
+from cache_tool.public import plain
 
 
 class Stem(NormalisedConv):
@@ -21,10 +22,18 @@ class Stem(NormalisedConv):
 
 
 class BaseNet(nn.Module):
-    """Takes (N, 3, H, W) RGB in [0, 1], and gives logits.
+    """A base network. It takes (N, 3, H, W) RGB in [0, 1], and gives logits.
 
-    ``dense=True`` computes every position of every unit, as the textbook network does. The weights and
-    the last map are the same, and it is slower.
+    Args:
+        erf: The receptive field of its last map: 11, 23, 47, 95 or 227.
+        classes: The number of logits.
+        width: Multiplies every layer's channels.
+        dense: Computes every position of every unit, as the textbook network does. The weights and the last map
+            are the same, and it is slower.
+
+    Example:
+        >>> cache_tool.BaseNet(erf=23, classes=10, width=0.5).forward_features(torch.rand(2, 3, 96, 96)).shape
+        torch.Size([2, 512, 12, 12])
     """
 
     transform: Transform  # Of a base that ``load_base`` has given.
@@ -32,7 +41,7 @@ class BaseNet(nn.Module):
     def __init__(self, erf: int, classes: int, width: float = 1.0, *, dense: bool = False) -> None:
         super().__init__()
         in_range("width", width, 0.01, 32, whole=False)
-        units = base_units(erf, width)
+        units = base_units(plain(erf), plain(width))
         stride, units = (1, units) if dense else take_strides_early(units)
         self.trunk = Trunk(Stem(3, units[0].inputs, 3, stride), *map(Unit, units))
         self.head = Head(units[-1].outputs, classes)
@@ -51,7 +60,20 @@ class BaseNet(nn.Module):
 
 
 def load_base(path: str | Path | Artifact, *, dense: bool = False) -> BaseNet:
-    """A trained base, in eval mode. Its ``transform`` makes its input from a file or a PIL image."""
+    """Load a trained base.
+
+    Args:
+        path: What ``train`` returned, or its folder.
+        dense: As for ``BaseNet``.
+
+    Returns:
+        The ``BaseNet`` in eval mode. Its ``transform`` makes its input from a file or a PIL image.
+
+    Example:
+        >>> base = cache_tool.load_base(cache_tool.train(workspace, "animals", erf=11))
+        >>> base(base.transform("picture.jpg")[None]).shape
+        torch.Size([1, 3])
+    """
     artifact = Artifact.open(path, "bases")
     with seeded():
         network = BaseNet(**artifact.summary["network"], dense=dense)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from cache_tool import hardware, machine
 from cache_tool.networks.float32 import true_float32
+from cache_tool.system import hardware, process
 
+BatchNorm = nn.BatchNorm1d | nn.BatchNorm2d | nn.BatchNorm3d | nn.SyncBatchNorm
 IMAGE_BYTES = 200e6  # Twice what the widest base's forward pass takes at 224 px.
 
 
@@ -20,14 +20,14 @@ IMAGE_BYTES = 200e6  # Twice what the widest base's forward pass takes at 224 px
 def computing(name: str) -> Iterator[torch.device]:
     """Set torch up for a job, and leave the caller's threads, seeds and flags as they were."""
     device = torch.device(hardware.choose_device(name))
-    machine.keep_freed_memory()
     if device.type != "cpu":
         gc.collect()  # An earlier job's tensors may be held by cycles, and would count as taken.
     threads = torch.get_num_threads()
     # A user's lower thread count stands. On a worker it is Dask's, which is 1 whatever the worker's share.
-    torch.set_num_threads(machine.cores() if machine.sharers else min(threads, machine.cores()))
+    torch.set_num_threads(hardware.cores() if hardware.sharers else min(threads, hardware.cores()))
     try:
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), true_float32():
+        seeds = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
+        with process.reusing_memory(), seeds, true_float32():
             yield device
     finally:
         torch.set_num_threads(threads)
@@ -81,7 +81,7 @@ def contiguous_norms(network: nn.Module) -> None:
             made.register_hook(lambda gradient: gradient.contiguous())
 
     for layer in network.modules():
-        if isinstance(layer, _BatchNorm | nn.InstanceNorm2d):
+        if isinstance(layer, BatchNorm | nn.InstanceNorm2d):
             layer.register_forward_pre_hook(lambda _, given: (given[0].contiguous(), *given[1:]))
             layer.register_forward_hook(on_the_way_back)
 

@@ -2,15 +2,15 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable
 from contextlib import ExitStack
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from cache_tool.networks import onednn
 from cache_tool.networks.layers import NormalisedConv, Trunk
 from cache_tool.networks.weights import clone
 
@@ -50,7 +50,7 @@ def _if_same(candidate: nn.Module, network: nn.Module, example: Tensor) -> nn.Mo
     try:
         error = relative_errors(candidate(example), network(example)).max()
         same = bool(error < max(1e-3, 10 * rounding))
-    except (RuntimeError, AttributeError):
+    except (RuntimeError, AttributeError, TypeError):
         same = False
     return candidate if same else network
 
@@ -105,29 +105,6 @@ def lowered(network: nn.Module, example: Tensor, exact_share: float, dtype: torc
     return network
 
 
-def _packed_forward(conv: nn.Conv2d, relu: bool, overwrite: bool) -> Callable[..., Tensor]:
-    geometry = (conv.padding, conv.stride, conv.dilation, conv.groups)
-    plain, bias = conv.weight, conv.bias  # Holding ``conv`` itself would make a cycle, which is freed late.
-    convolve, dtype, activation = torch.ops.mkldnn._convolution_pointwise, plain.dtype, "relu" if relu else "none"
-
-    # The layout depends on the input's shape, and going from one to another takes longer than the convolution.
-    @lru_cache(8)
-    def weight(shape: torch.Size) -> Tensor:
-        return torch.ops.mkldnn._reorder_convolution_weight(plain, *geometry, shape)
-
-    def forward(maps: Tensor, added: Tensor | None = None, repeats: object = None) -> Tensor:
-        layer = (weight(maps.shape), bias, *geometry)
-        if added is None:
-            return convolve(maps.to(dtype), *layer, activation, [], "")
-        if overwrite:
-            return torch.ops.mkldnn._convolution_pointwise_.binary(
-                added.to(dtype), maps.to(dtype), *layer, "add", 1.0, activation, [], ""
-            )
-        return convolve.binary(maps.to(dtype), added.to(dtype), *layer, "add", 1.0, activation, [], "")
-
-    return forward
-
-
 class _Inferring(Trunk):
     forward = Trunk.infer
 
@@ -138,7 +115,7 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
     Left to itself, torch reorders the weights at every call, and on one thread it sends 1x1 convolutions
     to a BLAS that may be far slower: resnet50 then takes 1.6 times as long.
     """
-    if example.device.type != "cpu" or not hasattr(torch.ops.mkldnn, "_reorder_convolution_weight"):
+    if example.device.type != "cpu" or not onednn.available():
         return network
     candidate = copy.deepcopy(network)
     # What a unit adds is the output of the one before, which nothing else needs. A first unit's is the caller's.
@@ -148,7 +125,7 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
             owner: Any = candidate.get_submodule(name.rpartition(".")[0])
             whole = type(owner) is NormalisedConv and isinstance(owner.norm, nn.Identity)
             replaced: Any = owner if whole else layer  # In our own layers, the addition and ReLU are fused too.
-            replaced.forward = _packed_forward(layer, whole and owner.relu, owner in inner)
+            replaced.forward = onednn.packed_forward(layer, whole and owner.relu, owner in inner)
     return _if_same(_Inferring(*candidate) if isinstance(candidate, Trunk) else candidate, network, example)
 
 

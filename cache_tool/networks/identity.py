@@ -16,8 +16,8 @@ import torch
 from torch import Tensor, nn
 
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.files import fingerprint, shared_like, writable, write_whole
 from cache_tool.networks.weights import serialise
+from cache_tool.system.files import fingerprint, shared_like, writable, write_whole
 
 TOLERANCE = 2e-5  # Above the rounding that differs between machines and thread counts.
 _LIBRARIES = ("torch", "torchvision", "timm", "builtins")

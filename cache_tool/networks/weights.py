@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from cache_tool.artifacts.artifact import WEIGHTS, Artifact
-from cache_tool.files import write_whole
+from cache_tool.system.files import write_whole
 
 
 @contextmanager

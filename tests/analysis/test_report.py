@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 
 import analysis
 import cache_tool
-from analysis.reporting.sections import SECTIONS
+from analysis.reporting.page import sections
 from tests.kit import TINY, placed, run, run_json
 
 SCRIPT, FORMULA, DOLLARS = "<script>alert(1)</script>", "=1+1", r"$\frac$ 5$"
@@ -82,10 +82,10 @@ def test_the_page_renders_offline_without_errors(studied, width):
             page.on(event, events.append)
         page.on("request", lambda request: request.url.startswith(("data:", address)) or events.append(request.url))
         page.goto(address)
-        for section in (section for section in SECTIONS if not section.optional):
+        for section, command in (pair for pair in sections() if not pair[0].optional):
             widths = page.eval_on_selector_all(f"#{section.name} img", "all => all.map(image => image.naturalWidth)")
             assert widths and min(widths) > 100, section.name
-            assert f"cachetool {section.command} --dataset idle" in page.inner_text(f"#{section.name}")
+            assert f"cachetool {command} --dataset idle" in page.inner_text(f"#{section.name}")
         assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, width]
         assert SCRIPT in page.inner_text("body")
     assert events == []

@@ -5,10 +5,10 @@ from scipy.stats import chi2_contingency
 import analysis
 import cache_tool
 import followup
+from analysis.demo_images import ARRANGEMENTS, GAP, PART, SIDE, TEXTURES, part_corners
 from analysis.demonstration import RECIPE
-from analysis.drawing import ARRANGEMENTS, GAP, PART, SIDE, TEXTURES, part_corners
 from analysis.sensitivity.groups import extreme_groups
-from cache_tool.networks.predictions import load_predictions
+from cache_tool.training.predictions import load_predictions
 from tests.kit import run, run_json
 
 

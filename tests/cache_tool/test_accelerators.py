@@ -31,7 +31,7 @@ def test_the_main_job_on_the_device_matches_float32_on_the_cpu(workspace, images
 def test_streamed_and_resident_followups_agree_on_the_device(trained, device, monkeypatch):
     resident = followup.train_followup(trained, "tiny", scramble="local:2", device=device)
     cache_tool.remove(trained, resident.path)
-    monkeypatch.setattr("cache_tool.hardware.gpu_memory", lambda: 0)
+    monkeypatch.setattr("cache_tool.system.hardware.gpu_memory", lambda: 0)
     monkeypatch.setenv("CACHETOOL_MEMORY_GB", "0.00001")
     cache_tool.remove(trained, trained.folders("images")[0])  # So that recomputing is no choice.
     streamed = followup.train_followup(trained, "tiny", scramble="local:2", device=device)

@@ -19,8 +19,8 @@ import cache_tool
 import followup
 from cache_tool import InputError
 from cache_tool.backbones.checkpoints import load_checkpoint
-from cache_tool.networks.predictions import load_predictions
-from cache_tool.request import Request
+from cache_tool.experiments.request import Request
+from cache_tool.training.predictions import load_predictions
 from tests.kit import relative_error, tree
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

@@ -14,7 +14,7 @@ import cache_tool
 import followup
 from cache_tool import CachetoolError, InputError
 from cache_tool.backbones.checkpoints import load_checkpoint
-from cache_tool.request import Request
+from cache_tool.experiments.request import Request
 from tests.kit import centre_crops, relative_error, run_json, tree
 
 

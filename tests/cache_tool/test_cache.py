@@ -37,7 +37,9 @@ def sketches(root):
 def test_plain_zarr_reads_each_views_float32_map_in_its_row(
     workspace, images, tmp_path, monkeypatch, kind, bits, bound
 ):
-    monkeypatch.setattr("cache_tool.store.SHARD_BYTES", 30_000)  # Several parts, and a last shard that is not full.
+    monkeypatch.setattr(
+        "cache_tool.system.store.SHARD_BYTES", 30_000
+    )  # Several parts, and a last shard that is not full.
     root = images if kind == "photos" else sketches(tmp_path / "sketches")
     cache_tool.add_data(workspace, "d", root, **TINY, bits=bits)
     group = zarr.open_group(cache_tool.extract(workspace, "d").path, mode="r")
@@ -68,7 +70,7 @@ class Spiked(torch.nn.Conv2d):
 
 @pytest.mark.parametrize("workers", [None, 2])
 def test_one_map_outside_the_sample_that_needs_more_bits_gets_them(workspace, images, tmp_path, monkeypatch, workers):
-    monkeypatch.setattr("cache_tool.store.SHARD_BYTES", 30_000)
+    monkeypatch.setattr("cache_tool.system.store.SHARD_BYTES", 30_000)
     root = shutil.copytree(images, tmp_path / "images")
     cache_tool.add_data(workspace, "d", root, **TINY)
     torch.manual_seed(0)

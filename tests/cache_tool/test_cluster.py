@@ -21,7 +21,7 @@ from cache_tool import CachetoolError
 from cache_tool.artifacts.cluster import DaskRunner, dask_runner
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.runner import Compute
-from cache_tool.locks import locked
+from cache_tool.system.locks import locked
 from tests.kit import run, run_json, words
 
 DASK = str(Path(sys.executable).with_name("dask"))
@@ -158,7 +158,7 @@ def test_a_client_says_what_it_waits_for_and_blames_no_memory_for_an_ended_worke
 
         (tmp_path / "mounts").write_text(f"a / ext4 rw 0 0\nserver:/ {tmp_path} nfs4 rw,local_lock=all 0 0\n")
         with monkeypatch.context() as patch, pytest.raises(CachetoolError, match="local_lock=all"):
-            patch.setattr("cache_tool.locks.MOUNTS", tmp_path / "mounts")
+            patch.setattr("cache_tool.system.locks.MOUNTS", tmp_path / "mounts")
             assert DaskRunner(client, marker).run(int) == 0  # One node may use it.
             client.run(lambda: setattr(socket, "gethostname", lambda: "another-node"))
             DaskRunner(client, marker).run(int)

@@ -15,7 +15,7 @@ import cache_tool
 from cache_tool import CachetoolError, InputError
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.splitting import make_split
-from cache_tool.request import Request
+from cache_tool.experiments.request import Request
 from tests.kit import TINY, picture, run_json, tree
 
 

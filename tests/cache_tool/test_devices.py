@@ -18,13 +18,14 @@ import cache_tool
 import followup
 from benchmarks import gpu as gpu_suite
 from benchmarks.inputs import Inputs
-from cache_tool import CachetoolError, hardware
+from cache_tool import CachetoolError
 from cache_tool.cache.precision import FastSource
 from cache_tool.cache.steps import Cache
 from cache_tool.cli.main import app
-from cache_tool.networks import training
 from cache_tool.networks.devices import inference_batch
 from cache_tool.networks.freezing import lowered
+from cache_tool.system import hardware
+from cache_tool.training import loop as training
 from tests.kit import TINY, centre_crops, flip_bit, relative_error, run
 from tests.pretend import pretend
 
@@ -46,8 +47,8 @@ def test_the_stand_in_refuses_what_a_device_would():
 def test_every_command_runs_on_the_device_and_says_so(workspace, images, kind, caplog, monkeypatch):
     cache_tool.add_data(workspace, "d", images, **QUICK)
     monkeypatch.setattr("analysis.demonstration.RECIPE", QUICK | {"batch": 64})
-    monkeypatch.setattr("cache_tool.networks.settings.MOST_EPOCHS", 1)
-    monkeypatch.setattr("analysis.crops.steps.CLUSTER_IMAGES", 1)
+    monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
+    monkeypatch.setattr("analysis.mircs.steps.CLUSTER_IMAGES", 1)
     shutil.copytree(images, workspace.path / "downloads/demo")
     (workspace.path / "downloads/demo/down").rename(workspace.path / "downloads/demo/arrangement")
     commands = [

@@ -90,7 +90,7 @@ def test_signals_and_a_full_disk_give_a_message_and_lose_no_work(workspace, many
 
 
 def test_training_resumes_inside_an_epoch(workspace, finished, images, monkeypatch):
-    from cache_tool.networks.learner import Learner
+    from cache_tool.training.learner import Learner
 
     step = Learner.step
 
@@ -100,7 +100,7 @@ def test_training_resumes_inside_an_epoch(workspace, finished, images, monkeypat
         step(self, *given)
 
     cache_tool.add_data(workspace, "tiny", images, **TINY)
-    monkeypatch.setattr("cache_tool.networks.training.CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr("cache_tool.training.loop.CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(Learner, "step", until_the_sixth)
     with pytest.raises(KeyboardInterrupt):
         cache_tool.train(workspace, "tiny")
@@ -111,7 +111,7 @@ def test_training_resumes_inside_an_epoch(workspace, finished, images, monkeypat
 
 
 def test_of_two_processes_one_builds_and_the_other_waits(trained):
-    from cache_tool.request import Request
+    from cache_tool.experiments.request import Request
 
     step = Request.of(trained, "tiny", [23]).trial.source
     with trained.lock(step.id):

@@ -12,10 +12,10 @@ from benchmarks.textbook import textbook_base, textbook_followup
 from cache_tool import BaseNet
 from cache_tool.networks.architecture import KERNELS, base_parameters, matched_width
 from cache_tool.networks.freezing import freeze
-from cache_tool.networks.learner import Learner
-from cache_tool.networks.settings import Training
-from cache_tool.networks.training import shuffled
 from cache_tool.recipe import make_recipe
+from cache_tool.training.learner import Learner
+from cache_tool.training.loop import shuffled
+from cache_tool.training.settings import Training
 from followup import FollowUpNet
 from tests.kit import TINY, centre_crops
 
@@ -122,7 +122,7 @@ def test_a_wide_base_has_the_parameters_of_erf227(erf, width):
     [("sgd", partial(SGD, momentum=0.9), 0), ("sgd", partial(SGD, momentum=0.9), 0.5), ("adamw", AdamW, 0.5)],
 )
 def test_a_step_is_that_of_torchs_optimiser(monkeypatch, tmp_path, name, theirs, decay):
-    monkeypatch.setattr("cache_tool.hardware.cpu_has_bfloat16", lambda: False)
+    monkeypatch.setattr("cache_tool.system.hardware.cpu_has_bfloat16", lambda: False)
     torch.manual_seed(0)
     ours = FollowUpNet(16, 3).double()
     plain = FollowUpNet(16, 3).double().to(memory_format=torch.contiguous_format)

@@ -14,8 +14,8 @@ import cache_tool
 import followup
 from cache_tool import Artifact, CachetoolError, Workspace
 from cache_tool.artifacts.artifact import WEIGHTS
-from cache_tool.networks.learner import Learner
-from cache_tool.request import Request
+from cache_tool.experiments.request import Request
+from cache_tool.training.learner import Learner
 from tests.kit import TINY, flip_bit, run, stripes
 
 TABLE = {"erf": 11, "conditions": "base,spatial"}
@@ -148,7 +148,7 @@ def test_an_error_of_the_system_is_not_damage(trained, images, monkeypatch):
     def refuse_like_tensorstore(*given):
         raise ValueError(f"RESOURCE_EXHAUSTED: [OS error 24: {os.strerror(errno.EMFILE)}]")
 
-    monkeypatch.setattr("cache_tool.store._open", refuse_like_tensorstore)
+    monkeypatch.setattr("cache_tool.system.store._open", refuse_like_tensorstore)
     with pytest.raises(OSError, match="open files"):
         cache_tool.open_cache(trained.folders("caches")[0])
 

@@ -7,8 +7,9 @@ import pytest
 import analysis
 import cache_tool
 import followup
-from cache_tool import CachetoolError, DamageError, InputError, machine
-from cache_tool.artifacts.step import from_record
+from cache_tool import CachetoolError, DamageError, InputError
+from cache_tool.artifacts.records import from_record
+from cache_tool.system import hardware
 from tests.kit import ROOT, TINY, flip_bit
 
 
@@ -141,11 +142,11 @@ def test_cores_and_memory_follow_the_cgroup_and_are_divided_among_workers(tmp_pa
     for name, text in (files | {"membership": membership}).items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "MEMBERSHIP", tmp_path / "membership")
-    monkeypatch.setattr(machine, "affinity", lambda: range(16))
-    assert (machine.cores(), machine.memory()) == (4, 3e9)
-    monkeypatch.setattr(machine, "sharers", 2)
-    assert (machine.cores(), machine.memory()) == (2, 1.5e9)
-    monkeypatch.setattr(machine, "affinity", lambda: range(2))
-    assert machine.cores() == 1
+    monkeypatch.setattr(hardware, "CGROUPS", tmp_path)
+    monkeypatch.setattr(hardware, "MEMBERSHIP", tmp_path / "membership")
+    monkeypatch.setattr(hardware, "affinity", lambda: range(16))
+    assert (hardware.cores(), hardware.memory()) == (4, 3e9)
+    monkeypatch.setattr(hardware, "sharers", 2)
+    assert (hardware.cores(), hardware.memory()) == (2, 1.5e9)
+    monkeypatch.setattr(hardware, "affinity", lambda: range(2))
+    assert hardware.cores() == 1

@@ -11,7 +11,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score
 import cache_tool
 import followup
 from cache_tool.cache.reading import CachedSplit
-from cache_tool.networks.predictions import accuracies
+from cache_tool.training.predictions import accuracies
 from followup.statistics import bootstrap, f1_scores, independent_runs, learned_nothing
 from followup.steps import CONDITIONS
 from tests.kit import run

@@ -18,11 +18,12 @@ from cache_tool.cache.reading import CachedSplit
 from cache_tool.cache.routes import MapRoute
 from cache_tool.cache.steps import Cache
 from cache_tool.cache.views import Views, shifted_lines, view_places
-from cache_tool.files import digest
-from cache_tool.hardware import Processor
-from cache_tool.networks.feeds import Draw
+from cache_tool.experiments.options import SweepOptions
+from cache_tool.experiments.request import Request
 from cache_tool.recipe import Preprocessing
-from cache_tool.request import Request, SweepOptions
+from cache_tool.system.files import digest
+from cache_tool.system.hardware import Processor
+from cache_tool.training.feeds import Draw
 from followup.feed_choice import open_feed, recomputing
 from followup.steps import FollowUp
 from tests.kit import TINY, relative_error, stripes
@@ -177,7 +178,7 @@ def test_a_cache_that_turns_out_too_large_stops_nothing_and_changes_no_key(roomy
         raise OSError(122, "Disk quota exceeded")
 
     monkeypatch.setattr("errno.EDQUOT", 122)
-    monkeypatch.setattr("cache_tool.store.ShardWriter.write", over_quota)
+    monkeypatch.setattr("cache_tool.system.store.ShardWriter.write", over_quota)
     assert followup.ablate(roomy, "d", **options).path == cached.path
     assert followup.train_followup(roomy, "d").summary["feed"] == "recomputed"
     assert (roomy.folders("caches"), list((roomy.path / ".building").iterdir())) == ([], [])

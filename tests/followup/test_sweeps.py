@@ -13,9 +13,9 @@ import analysis
 import cache_tool
 import followup
 from cache_tool import Artifact, CachetoolError, InputError
-from cache_tool.networks.learner import Learner
-from cache_tool.networks.settings import followup_training
 from cache_tool.recipe import PRESETS, make_recipe
+from cache_tool.training.learner import Learner
+from cache_tool.training.settings import followup_training
 from followup.networks import Shuffle
 from tests.kit import run, run_json
 

@@ -6,7 +6,7 @@ from torch import nn
 import cache_tool
 import followup
 from cache_tool import CachetoolError, InputError
-from cache_tool.networks.predictions import load_predictions
+from cache_tool.training.predictions import load_predictions
 from tests.kit import centre_crops
 
 

@@ -1,0 +1,11 @@
+from .demonstration import demo as demo
+from .mircs.command import mirc as mirc
+from .mircs.search import Mirc as Mirc
+from .mircs.search import find_mircs as find_mircs
+from .reporting.page import report as report
+from .sensitivity.command import classes as classes
+from .similarity.command import rsa as rsa
+from .similarity.comparing import compare as compare
+from .similarity.comparing import noise_ceiling as noise_ceiling
+from .similarity.distances import rdm as rdm
+from .studies import study as study

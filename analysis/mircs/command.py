@@ -1,0 +1,82 @@
+"""``mirc``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from analysis.mircs.steps import MAX_BOXES, MODELS, Explanation, Mircs, cluster_steps
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.building import build
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.listing import class_name
+from cache_tool.data.scanning import INDEX
+from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.experiments.options import TrainingOptions, listed
+from cache_tool.experiments.request import Request
+from cache_tool.public import public
+from cache_tool.system.files import digest, existing_file
+
+
+def class_names(request: Request) -> list[str]:
+    return build(request.workspace, [request.trials[0].dataset], quiet=True)[0].read_json(INDEX)["classes"]
+
+
+def class_label(request: Request, name: str) -> int:
+    names = class_names(request)
+    one_of("--class", class_name(name), names)
+    return names.index(class_name(name))
+
+
+@public
+def mirc(
+    workspace: Workspace,
+    dataset: str | Path,
+    *,
+    models: str | Sequence[str] = MODELS,
+    fraction: float | None = None,
+    limit: int | None = None,
+    class_: str | None = None,
+    image: str | Path | None = None,
+    max_boxes: int = MAX_BOXES,
+    **options: Unpack[TrainingOptions],
+) -> Artifact:
+    """Find the smallest patches that are still recognised, by default for ERF11 and ERF227.
+
+    Args:
+        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        models: Which of base, spatial and scrambled to search.
+        fraction: Searches this share of the test images.
+        limit: Searches at most so many test images.
+        class_: The class whose MIRCs are clustered, or that the image is explained as.
+        image: Explains this one picture. Its class is by default the predicted one.
+        max_boxes: The most crops of one image that galleries and clusters try.
+
+    Returns:
+        The folder of tables and figures, with a row for each source, seed and model.
+
+    Example:
+        >>> found = analysis.mirc(workspace, "animals", erf=11, models="base", image="picture.jpg", max_boxes=50)
+        >>> 0 <= found.rows[0]["level"] <= 10
+        True
+    """
+    for name in listed(models) or [""]:
+        one_of("The model", name, MODELS)
+    chosen = tuple(name for name in MODELS if name in listed(models))
+    in_range("--fraction", 1 if fraction is None else fraction, 1e-6, 1, whole=False)
+    in_range("--limit", 1 if limit is None else limit, 1, 10**8)
+    in_range("--max-boxes", max_boxes, 50, 10**7)
+    request = Request.of(workspace, dataset, [11, 227], TrainingOptions, **options)
+    label = None if class_ is None else class_label(request, class_)
+    if image:
+        file = existing_file("--image", image)
+        step = Explanation(request.trials, chosen, max_boxes, str(file), digest(file.read_bytes()), label)
+        if workspace.find(step) is None:
+            from cache_tool.data.pictures import inspect
+
+            if problem := inspect(str(file)).problem:
+                raise InputError(f"--image {image} cannot be read: {problem}.")
+        return request.build([step])[0]
+    total = request.trials[0].dataset.test
+    count = min(limit or total, max(1, round((fraction or 1) * total)))
+    clusters = () if label is None else cluster_steps(request.trials, label, str(class_), max_boxes)
+    return request.build([Mircs(request.trials, chosen, max_boxes, count, clusters)])[0]

@@ -1,0 +1,207 @@
+"""The search for minimal recognisable configurations, on any classifier."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from itertools import groupby, islice
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate
+
+from cache_tool.errors import InputError, in_range
+from cache_tool.networks.base import BaseNet
+from cache_tool.networks.devices import Shrinking, inference_batch
+from cache_tool.networks.float32 import true_float32
+from cache_tool.networks.freezing import freeze, probe
+from cache_tool.networks.layers import Trunk
+
+LEVELS = 10
+Box = tuple[int, int, int, int]  # Left, top, right, bottom.
+Node = tuple[int, Box]  # Level and box.
+Classifier = Callable[[Tensor], Tensor]
+WRONG = -1.0
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # Private to torch. Without them, no model is frozen.
+FREEZING_PIXELS = 24 * 224**2  # Freezing takes about as long as it would have saved on so many.
+
+
+class Mirc(NamedTuple):
+    """One minimal recognisable configuration.
+
+    Args:
+        level: How many times the image was cropped to 75%.
+        box: Its left, top, right and bottom, in pixels.
+        probability: That of the class, on this patch.
+
+    Example:
+        >>> analysis.Mirc(1, (0, 0, 168, 168), 0.9).box[2]
+        168
+    """
+
+    level: int
+    box: Box
+    probability: float
+
+
+class Leaves(list[Mirc]):
+    """MIRCs, the deepest and most confident first. It is empty if the whole image is misclassified."""
+
+    truncated = False  # Whether the bound on boxes ended the search.
+    boxes = 0  # How many were classified.
+
+
+def _walk(
+    width: int, height: int, levels: int, every_leaf: bool, bound: int | None
+) -> Generator[list[Node], list[float], Leaves]:
+    """Depth first over distinct boxes. Yields nodes, and is sent the class's probability on each, or WRONG."""
+    sides = [(max(1, round(width * 0.75**n)), max(1, round(height * 0.75**n))) for n in range(levels + 1)]
+
+    def children(level: int, box: Box) -> list[Node]:
+        across, down = sides[level + 1]
+        return [
+            (level + 1, (x, y, x + across, y + down))
+            for y in (box[1], box[3] - down)
+            for x in (box[0], box[2] - across)
+        ]
+
+    known: dict[Node, float] = {}
+    leaves, stack = Leaves(), list[Node]()
+    asked, families = [(0, (0, 0, width, height))], dict[Node, list[Node]]()
+    while True:
+        known.update(zip(asked, (yield asked) if asked else [], strict=True))
+        ended = [node for node, family in families.items() if all(known[child] == WRONG for child in family)]
+        right = sorted((node for node in asked if known[node] != WRONG), key=lambda node: (node[0], known[node]))
+        last = [node for node in right if node[0] == levels]
+        leaves += [Mirc(*node, known[node]) for node in ended + last]
+        stack += [node for node in right if node[0] < levels]
+        if not stack or (last and not every_leaf):
+            break
+        # A search that has lasted opens several nodes at once, so that it alone can fill a batch.
+        at_once = 256 if every_leaf and bound is None else 1 + len(known) // 64  # Order matters only if it may stop.
+        opened = [stack.pop() for _ in range(min(len(stack), at_once))]
+        families = {node: children(*node) for node in opened}
+        asked = list(dict.fromkeys(child for family in families.values() for child in family if child not in known))
+        if bound is not None and len(known) + len(asked) > bound:
+            leaves.truncated = True
+            break
+    leaves.sort(key=lambda leaf: (-leaf.level, -leaf.probability, leaf.box))
+    leaves.boxes = len(known)
+    return leaves
+
+
+def enlarge(patches: Sequence[tuple[Tensor, Box]], size: Sequence[int]) -> Tensor:
+    """Cut each box out of its (C, H, W) image, and resize it bilinearly. Runs of equal sizes go together."""
+    crops = (image[:, top:bottom, left:right].permute(1, 2, 0) for image, (left, top, right, bottom) in patches)
+    runs = (torch.stack(list(run)).permute(0, 3, 1, 2) for _, run in groupby(crops, key=lambda crop: crop.shape))
+    return torch.cat([interpolate(run, tuple(size), mode="bilinear", align_corners=False) for run in runs])
+
+
+@torch.no_grad()
+def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: int) -> list[float]:
+    order = sorted(range(len(asked)), key=lambda place: asked[place][2][0])
+    found: list[Tensor] = []
+    for start in range(0, len(order), batch):
+        some = [asked[place] for place in order[start : start + batch]]
+        patches = enlarge([(image, box) for image, _, (_, box) in some], some[0][0].shape[1:])
+        # Whole eights apart from the rest, because the convolution library prepares its kernels for each size.
+        found += map(model, patches.split(len(some) // 8 * 8 or 8))
+    logits = torch.cat(found).float().cpu()
+    labels = torch.tensor([asked[place][1] for place in order])
+    if logits.ndim != 2 or labels.max() >= logits.shape[1] or logits.isnan().any():
+        raise InputError(
+            f"The model must give (N, classes) logits without NaN, among them the label {int(labels.max())}."
+        )
+    answers = torch.where(logits.argmax(1) == labels, logits.softmax(1).gather(1, labels[:, None])[:, 0], WRONG)
+    return answers[torch.tensor(order).argsort()].tolist()
+
+
+def search(
+    model: Classifier, images: Iterable[tuple[Tensor, int]], batch: int, *,
+    every_leaf: bool = True, levels: int = LEVELS, bound: int | None = None,
+) -> Iterator[tuple[int, Leaves]]:  # fmt: skip
+    """Search (image, label) pairs of one size together, and yield each one's place and leaves as it ends.
+
+    Without ``every_leaf``, a search ends at its first leaf of the last level: the deepest level is right,
+    and the leaves may be incomplete. Only as many images are open as fill two batches.
+    """
+    waiting = enumerate(images)
+    active: list[tuple[int, Tensor, int, Generator[list[Node], list[float], Leaves], list[Node]]] = []
+    while True:
+        for place, (image, label) in islice(waiting, max(0, 2 * batch - sum(len(s[-1]) for s in active)) // 2):
+            walk = _walk(image.shape[2], image.shape[1], levels, every_leaf, bound)
+            active.append((place, image, label, walk, next(walk)))
+        if not active:
+            return
+        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch))
+        previous, active = active, []
+        for place, image, label, walk, asked in previous:
+            try:
+                active.append((place, image, label, walk, walk.send(list(islice(answers, len(asked))))))
+            except StopIteration as end:
+                yield place, end.value
+
+
+def _frozen_in_time(model: nn.Module) -> Classifier:
+    """The model, with its base frozen once the search has lasted long enough to repay that.
+
+    A model that is not ours, or that has hooks, may count on being the one that runs.
+    """
+    parts = list(model.children()) if type(model) in (BaseNet, nn.Sequential) else []
+    hooked = any(getattr(layer, name, True) for layer in model.modules() for name in _HOOKS)
+    if hooked or not parts or not isinstance(parts[0], Trunk):
+        return model
+    pixels, current = 0, model
+
+    def classify(images: Tensor) -> Tensor:
+        nonlocal pixels, current
+        pixels += images[:, 0].numel()
+        if current is model and pixels > FREEZING_PIXELS:
+            current = nn.Sequential(freeze(parts[0], probe(images[:1].shape).to(images)), *parts[1:])
+        return current(images)
+
+    return classify
+
+
+def find_mircs(
+    model: nn.Module, image: Tensor, label: int, *,
+    levels: int = LEVELS, max_boxes: int | None = None, batch: int | None = None,
+) -> Leaves:  # fmt: skip
+    """Find every MIRC of one image: each patch that is classified rightly, and has no such child.
+
+    Args:
+        model: Any classifier. It runs in eval mode, on its own device.
+        image: A float (C, H, W) tensor or array, as the model takes it.
+        label: The class to recognise.
+        levels: The deepest level. A right patch there counts as a MIRC.
+        max_boxes: The most crops to try. Each distinct one is tried once, which at 224 px is under 80,000.
+        batch: The crops in one forward pass.
+
+    Returns:
+        A list of ``Mirc``, the deepest and most confident first. It is empty if the whole image is misclassified.
+        Its ``truncated`` says whether ``max_boxes`` ended the search.
+
+    Example:
+        >>> model, image = cache_tool.BaseNet(11, 3, 0.125).eval(), torch.rand(3, 32, 32)
+        >>> leaves = analysis.find_mircs(model, image, int(model(image[None]).argmax()), levels=2)
+        >>> leaves[0].level <= 2, leaves.truncated
+        (True, False)
+    """
+    image = torch.as_tensor(image)
+    if image.ndim != 3 or not image.is_floating_point():
+        raise InputError(
+            f"The image must be a float (C, H, W) tensor in [0, 1], not {image.dtype} {tuple(image.shape)}."
+        )
+    in_range("label", int(label), 0, 10**6)
+    in_range("levels", levels, 0, 20)
+    in_range("batch", batch or 1, 1, 10**5)
+    in_range("max_boxes", 1 if max_boxes is None else max_boxes, 1, 10**9)
+    modes = {layer: layer.training for layer in model.modules()}
+    image = image.to(next((tensor for tensor in model.parameters()), image.float()))
+    batch = batch or inference_batch(image.device, max(*image.shape[1:], 64))
+    try:
+        with true_float32():
+            classifier = Shrinking(_frozen_in_time(model.eval()))
+            ((_, leaves),) = search(classifier, [(image, int(label))], batch, levels=levels, bound=max_boxes)
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+    return leaves

@@ -1,0 +1,24 @@
+from .artifacts.artifact import Artifact as Artifact
+from .artifacts.artifact import Artifacts as Artifacts
+from .artifacts.repair import verify as verify
+from .artifacts.upkeep import list_artifacts as list_artifacts
+from .artifacts.upkeep import remove as remove
+from .artifacts.workspace import Workspace as Workspace
+from .backbones.registry import list_layers as list_layers
+from .cache.reading import CachedSplit as CachedSplit
+from .cache.reading import open_cache as open_cache
+from .data.downloads import fetch_data as fetch_data
+from .data.registry import add_data as add_data
+from .data.registry import list_data as list_data
+from .data.registry import remove_data as remove_data
+from .errors import CachetoolError as CachetoolError
+from .errors import DamageError as DamageError
+from .errors import InputError as InputError
+from .experiments.commands import extract as extract
+from .experiments.commands import train as train
+from .networks.base import BaseNet as BaseNet
+from .networks.base import load_base as load_base
+from .tables import Record as Record
+from .tables import Table as Table
+
+__version__: str

@@ -1,0 +1,42 @@
+"""Which function each command calls, and how its result is printed."""
+
+from importlib import import_module
+
+from typer import Typer
+
+import analysis
+import cache_tool
+import followup
+from cache_tool.artifacts.records import step_types
+from cache_tool.cli import printing, upkeep
+from cache_tool.cli.options import add_command
+
+data = Typer(help="Add, download, list and remove datasets.", no_args_is_help=True)
+add_command(data, "add", cache_tool.add_data, printing.added)
+add_command(data, "fetch", cache_tool.fetch_data, printing.added)
+add_command(data, "remove", cache_tool.remove_data, printing.forgotten)
+add_command(data, "list", cache_tool.list_data, printing.datasets)
+
+app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+app.add_typer(data, name="data")
+add_command(app, "demo", analysis.demo, printing.demo)
+add_command(app, "layers", cache_tool.list_layers, printing.layers)
+add_command(app, "train", cache_tool.train, printing.built)
+add_command(app, "extract", cache_tool.extract, printing.built)
+add_command(app, "followup", followup.train_followup, printing.followups, omit=["network"])
+add_command(app, "ablate", followup.ablate, printing.ablation, omit=["network"])
+add_command(app, "classes", analysis.classes, printing.classes)
+add_command(app, "rsa", analysis.rsa, printing.similarity, cluster=True)
+add_command(app, "mirc", analysis.mirc, printing.mircs)
+
+# Any other step's command is the function of that name in the step's package, and prints its rows.
+for step in step_types():
+    if step.command and step.command not in [command.name for command in app.registered_commands]:
+        package = import_module(step.__module__.partition(".")[0])
+        add_command(app, step.command, getattr(package, step.command), printing.result)
+
+add_command(app, "study", analysis.study, printing.page)
+add_command(app, "report", analysis.report, printing.page)
+add_command(app, "list", cache_tool.list_artifacts, printing.artifacts)
+add_command(app, "verify", upkeep.verify, printing.verified)
+add_command(app, "remove", upkeep.remove, printing.removed)

@@ -1,0 +1,1 @@
+"""From the options of a command to the trials that it runs."""

@@ -1,0 +1,116 @@
+"""The options that several commands share. Each is described once, for Python's help and the command line's."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+
+from cache_tool.artifacts.runner import ComputeOptions
+from cache_tool.backbones.registry import InputOptions
+from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.recipe import RANGES
+from cache_tool.training.settings import OPTIMIZERS
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    BackboneName = str | nn.Module | Callable[[], nn.Module]
+
+MOST_SETTINGS = 1000
+Numbers = float | str | Sequence[float] | None
+
+
+class BaseOptions(ComputeOptions, total=False):
+    erf: Annotated[
+        int | str | Sequence[int | str] | None,
+        "The bases, by receptive field: one or more of 11, 23, 47, 95 and 227. 11-wide is the wide control.",
+    ]
+    seed: Annotated[int | None, "One seed. The default is 0."]
+    seeds: Annotated[int | None, "Runs seeds 0 to N-1, each with its own base."]
+
+
+class _Chosen(TypedDict, total=False):
+    backbone: Annotated[
+        "BackboneName | Sequence[BackboneName] | None",
+        "Pretrained networks: timm:NAME, torchvision:NAME or MODULE:FACTORY. Python also takes a module.",
+    ]
+    layer: Annotated[str | Sequence[str] | None, "Layers, by the names that `cachetool layers` lists."]
+    weights: Annotated[str | Path | None, "Your own checkpoint for the backbone."]
+
+
+class BackboneOptions(_Chosen, InputOptions, total=False):
+    pass
+
+
+class Options(BaseOptions, BackboneOptions, total=False):
+    pass
+
+
+class TrainingOptions(Options, total=False):
+    """With the settings of follow-ups. In a sweep, the optimiser, the rate and the decay take several values."""
+
+    epochs: Annotated[int | None, "A follow-up's epochs. The default is the recipe's, or more for a small dataset."]
+    batch: Annotated[int | None, "A follow-up's batch. The default is the recipe's, or less for a small dataset."]
+    optimizer: Annotated[str | Sequence[str] | None, "sgd (the default), or adamw with warm-up."]
+    learning_rate: Annotated[Numbers, "A follow-up's rate. The default comes from the recipe, or is 0.001 for adamw."]
+    weight_decay: Annotated[Numbers, "The default is 0, or 0.01 for adamw."]
+    followup_seed: Annotated[int | None, "Seeds a follow-up's initial weights and dropout. The default is the seed."]
+    permutation_seed: Annotated[int | None, "Seeds the scrambles. The default is the seed."]
+
+
+class AblationOptions(TrainingOptions, total=False):
+    followup_seeds: Annotated[int | None, "Runs follow-up seeds 0 to N-1, all on one base."]
+
+
+class SweepOptions(AblationOptions, total=False):
+    permutation_seeds: Annotated[int | None, "Runs permutation seeds 0 to N-1."]
+    validation: Annotated[bool | None, "Holds out a fifth of the training images, to choose settings on."]
+
+
+def listed(value: Any) -> list[Any]:
+    """One value, several values or comma-separated text, as a list."""
+    values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
+    parts = [part for item in values for part in (item.split(",") if isinstance(item, str) else [item])]
+    return [part.strip() if isinstance(part, str) else part for part in parts]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def chosen_seeds(options: Mapping[str, Any], name: str) -> list[int]:
+    """What ``name`` or its plural asks for, if anything."""
+    seed, count = options.get(name), options.get(f"{name}s")
+    if seed is not None and count is not None:
+        raise InputError(f"Give {flag(name)} for one seed or {flag(name)}s for 0 to N-1, not both.")
+    in_range(flag(name), 0 if seed is None else seed, 0, 2**31 - 1)
+    in_range(f"{flag(name)}s", 1 if count is None else count, 1, 1000)
+    return list(range(count)) if count else listed(seed)
+
+
+def followup_settings(options: Mapping[str, Any], sweep: bool) -> list[dict[str, Any]]:
+    """Every combination of the settings that are given."""
+    values: dict[str, list[Any]] = {"optimizer": [str(name).lower() for name in listed(options.get("optimizer"))]}
+    for optimizer in values["optimizer"]:
+        one_of("--optimizer", optimizer, list(OPTIMIZERS))
+    for name, limits in (("learning_rate", RANGES["learning_rate"]), ("weight_decay", (0, 10))):
+        values[name] = []
+        for value in listed(options.get(name)):
+            with suppress(ValueError):
+                value = float(value) if isinstance(value, str) else value
+            in_range(flag(name), value, *limits, whole=False)
+            values[name].append(float(value))
+    if not sweep and (several := [name for name, given in values.items() if len(given) > 1]):
+        raise InputError(f"{flag(several[0])} takes one value here. `cachetool followup` compares several.")
+    for name in ("epochs", "batch"):
+        if options.get(name) is not None:
+            in_range(flag(name), options[name], *RANGES[name])
+            values[name] = [options[name]]
+    values |= {name: chosen_seeds(options, name) for name in ("followup_seed", "permutation_seed")}
+    values["validation"] = [bool(options.get("validation"))]
+    values = {name: list(dict.fromkeys(given)) for name, given in values.items() if given}
+    if (count := math.prod(map(len, values.values()))) > MOST_SETTINGS:
+        raise InputError(f"These options give {count:,} combinations of settings, and the limit is {MOST_SETTINGS:,}.")
+    return [dict(zip(values, combination, strict=True)) for combination in product(*values.values())]

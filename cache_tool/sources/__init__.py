@@ -1,0 +1,1 @@
+"""What gives feature maps, and the base as one such source."""

@@ -1,0 +1,1 @@
+"""The machine and its files: hardware, threads, locks and Zarr arrays."""

@@ -1,0 +1,1 @@
+"""The one loop that trains and scores every network, and what feeds it."""

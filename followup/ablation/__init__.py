@@ -1,0 +1,1 @@
+"""Every condition for every source and seed."""

@@ -1,0 +1,82 @@
+"""The artifact of an ablation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cache_tool.artifacts.artifact import Summary
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.cache.steps import Trial
+from cache_tool.data.scanning import INDEX
+from cache_tool.experiments.trials import TrialsResult, without_controls
+from followup.design import Custom
+from followup.scrambles import curve_points
+from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_notes_of, followup_of, tested
+
+
+@dataclass(frozen=True)
+class Ablation(TrialsResult):
+    kind = "ablations"
+    command = "ablate"
+    sections = (
+        Section(11, "accuracy", "Accuracy and receptive field", "1c"),
+        Section(12, "gains", "What a follow-up adds", "1e"),
+        Section(13, "costs", "What scrambling at test time costs", "1f"),
+        Section(14, "scramble-size", "The distance at which relations matter"),
+        Section(15, "wide", "The wide control", "A.1", "--erf 11,227,11-wide"),
+        Section(16, "conditions", "Every condition", "A.2"),
+    )
+    conditions: tuple[str, ...] = CONDITIONS
+    repeats: int = REPEATS
+    curve: bool = True
+    network: str | Custom = "spatial"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        conditions = "" if self.conditions == CONDITIONS else ",".join(self.conditions)
+        repeats = "" if self.repeats == REPEATS else self.repeats
+        return super().arguments | {"conditions": conditions, "repeats": repeats, "curve": self.curve}
+
+    @cached_property
+    def cells(self) -> list[tuple[Trial, str, Step]]:
+        full = without_controls(self.trials)
+        wanted = [(trial, name) for trial in self.trials for name in (self.conditions if trial in full else ["base"])]
+        return [(trial, name, condition_step(trial, name, self.repeats, self.network)) for trial, name in wanted]
+
+    @cached_property
+    def points(self) -> list[tuple[Trial, str, int, Step]]:
+        """The scramble-size curve."""
+        return [
+            (trial, family, size, tested(FollowUp(trial, self.network), f"{family}:{size}", self.repeats))
+            for trial in (without_controls(self.trials) if self.curve else ())
+            for family, size in curve_points(trial.source.map_shape[1:])
+        ]
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        steps = [cell[-1] for cell in self.cells] + [point[-1] for point in self.points]
+        return (self.trials[0].dataset, *steps)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        cells = [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells]
+        # Version 0.1.0's intervals were too narrow, also in a table of bases alone.
+        return {"cells": cells, "curve": self.curve} | ({} if self.trials[0].cache.retired else {"intervals": 2})
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(2 + 0.05 * len(self.cells))
+
+    def compute(self, job: Job) -> Summary:
+        from followup.ablation.summary import Cell, Point, summarise
+
+        cells = []
+        for trial, name, step in self.cells:
+            followup = followup_of(step)
+            trained = job.parent(followup) if followup and not followup.retired else None
+            cells.append(Cell(trial, name, job.parent(step), trained))
+        points = [Point(trial, family, size, job.parent(step)) for trial, family, size, step in self.points]
+        index = job.parent(self.trials[0].dataset).read_json(INDEX)
+        return summarise(cells, points, index, fit_notes_of(self.parents, job.workspace), job.folder)

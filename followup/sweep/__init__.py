@@ -1,0 +1,1 @@
+"""Follow-ups that differ in their scramble, settings or seeds."""

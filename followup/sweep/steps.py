@@ -1,0 +1,50 @@
+"""The artifact of a sweep."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from cache_tool.artifacts.artifact import Summary
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.experiments.trials import title_of, trial_arguments
+from followup.steps import FollowUp, fit_notes_of
+
+
+@dataclass(frozen=True)
+class Sweep(Step):
+    """One table and figure of follow-ups that differ in their scramble, settings or seeds."""
+
+    kind = "sweeps"
+    command = "followup"
+    sections = (Section(17, "sweep", "Sweeps of follow-ups", optional=True),)
+
+    members: tuple[FollowUp, ...]
+
+    @property
+    def title(self) -> str:
+        return f"{title_of([member.trial for member in self.members])} {len(self.members)} follow-ups"
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return self.members
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        own = [member.arguments for member in self.members]
+        scrambles = ",".join(dict.fromkeys(one["scramble"] for one in own))
+        shared = {"kind": own[0]["kind"], "scramble": scrambles, "cache": own[0]["cache"]}
+        return trial_arguments([member.trial for member in self.members]) | shared
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(2, 2e5)
+
+    def compute(self, job: Job) -> Summary:
+        from followup.sweep.summary import summarise
+
+        artifacts, first = [job.parent(member) for member in self.members], self.members[0]
+        rows = [member.row(artifact) for member, artifact in zip(self.members, artifacts, strict=True)]
+        network = first.network if isinstance(first.network, str) else first.network.name
+        shared = f"{network}, {first.options['epochs']} epochs" + ", fresh crops" * (not first.cached)
+        return summarise(rows, artifacts, shared, fit_notes_of(self.members, job.workspace), job.folder)
