@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any, Unpack
 
-from analysis.mircs.command import class_label, class_names
+from analysis.mircs.command import class_label
 from analysis.mircs.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
 from analysis.reporting.page import write_report
 from analysis.sensitivity.steps import MIN_F1, Sensitivity
@@ -59,7 +59,7 @@ def study(
     request = Request.of(workspace, dataset, [*KERNELS, "11-wide"], TrainingOptions, **options)
     trials = without_controls(request.trials)
     data = trials[0].dataset
-    name = class_names(request)[0] if class_ is None else class_
+    name = request.class_names()[0] if class_ is None else class_
     clusters = cluster_steps(trials, class_label(request, name), name, MAX_BOXES)
     targets = [
         Ablation(request.trials),

@@ -140,6 +140,13 @@ def extract(workspace, **source):
     return Work(run, cache.maps, reset, extra)
 
 
+def features(workspace, images, backbone):
+    """Another pooling than the command's, so that neither finds the other's result."""
+    options = {"backbone": backbone, "layer": "layer1,layer2,layer3,layer4", "pool": "max"}
+    __import__("timm")
+    return Work(lambda: cache_tool.features(cache_tool.Workspace(workspace), images, **options))
+
+
 def decode(images, count):
     """Adding a dataset, which checks every file, and then decoding it."""
 

@@ -1,18 +1,35 @@
 """thingsvision, as its manual uses it. It pins an old torch, so another environment's Python runs this file.
 
 Usage: PYTHON -m benchmarks.peer extract|rsa IMAGES COUNT. It prints the seconds taken, start-up aside.
+The other tasks take the arguments of benchmarks.scripts, and are timed from outside.
 """
 
 import sys
 import tempfile
 import time
 
+import numpy as np
 from thingsvision import get_extractor, get_extractor_from_model
 from thingsvision.core.rsa import compute_rdm
 from thingsvision.utils.data import DataLoader, ImageDataset
 from thingsvision.utils.storing import save_features
 
 from benchmarks.textbook import textbook_base
+
+
+def batches_of(extractor, images, out):
+    return DataLoader(ImageDataset(images, out, backend="pt", transforms=extractor.get_transformations()), 32, "pt")
+
+
+def features(images, name, layers):
+    """Each batch is pooled as it comes, as the maps of all images would not fit in memory."""
+    extractor, kept = get_extractor(name, source="timm", device="cpu", pretrained=True), []
+    with tempfile.TemporaryDirectory() as out:
+        with extractor.batch_extraction(module_names=layers.split(","), output_type="tensor") as opened:
+            for batch in batches_of(extractor, images, out):
+                maps = opened.extract_batch(batch, flatten_acts=False)
+                kept.append(np.hstack([own.mean((2, 3)).numpy() for own in maps.values()]))
+        save_features(np.concatenate(kept), out, "npy")
 
 
 def main(task, images, count):
@@ -37,4 +54,7 @@ def main(task, images, count):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    if sys.argv[1] in ("extract", "rsa"):
+        main(*sys.argv[1:])
+    else:
+        globals()[sys.argv[1]](*sys.argv[2:])

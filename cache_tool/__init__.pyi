@@ -1,8 +1,7 @@
+from .activations.command import FeatureArrays as FeatureArrays
+from .activations.command import features as features
 from .artifacts.artifact import Artifact as Artifact
 from .artifacts.artifact import Artifacts as Artifacts
-from .artifacts.repair import verify as verify
-from .artifacts.upkeep import list_artifacts as list_artifacts
-from .artifacts.upkeep import remove as remove
 from .artifacts.workspace import Workspace as Workspace
 from .backbones.registry import list_layers as list_layers
 from .cache.reading import CachedSplit as CachedSplit
@@ -20,5 +19,9 @@ from .networks.base import BaseNet as BaseNet
 from .networks.base import load_base as load_base
 from .tables import Record as Record
 from .tables import Table as Table
+from .upkeep.listing import list_artifacts as list_artifacts
+from .upkeep.listing import remove as remove
+from .upkeep.pruning import prune as prune
+from .upkeep.repair import verify as verify
 
 __version__: str

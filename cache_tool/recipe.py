@@ -19,6 +19,7 @@ class Preprocessing:
     square_first: bool = True  # The paper's order. Pretrained networks resize the whole picture first.
     squash: bool = False  # Some of those make it square, whatever its proportions.
     pad: bool = False  # Or it is made square by padding.
+    round_down: bool = False  # Where the centre falls between pixels, as in transformers. torchvision rounds to even.
 
     def at_size(self, size: int) -> "Preprocessing":
         return replace(self, size=size, resize=max(size, round(size * self.resize / self.size)))
@@ -34,8 +35,11 @@ class Preprocessing:
 
     @property
     def margin(self) -> int:
-        """Where the centre crop starts, rounded as torchvision does."""
-        return round(self.slack / 2)
+        return self.start(self.resize)
+
+    def start(self, length: int) -> int:
+        """Where the centre crop starts along a side of that length."""
+        return (length - self.size) // 2 if self.round_down else round((length - self.size) / 2)
 
 
 @stored

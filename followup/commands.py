@@ -18,7 +18,7 @@ from cache_tool.public import public
 from followup.ablation.steps import Ablation
 from followup.design import KINDS, Custom
 from followup.scrambles import Scramble, is_indices
-from followup.steps import CONDITIONS, REPEATS, FollowUp, fit_notes_of
+from followup.steps import CONDITIONS, REPEATS, FollowUp, chosen_conditions, fit_notes_of
 from followup.sweep.steps import Sweep
 
 
@@ -109,16 +109,14 @@ def ablate(
         >>> result.table["condition"].tolist(), result.summary["differences"][0]["minus"]
         (['base', 'spatial'], 'base')
     """
-    chosen = [name.lower() for name in listed(conditions)]
-    for name in chosen or [""]:
-        one_of("The condition", name, CONDITIONS)
+    chosen = chosen_conditions(conditions)
     in_range("--repeats", repeats, 1, 1000)
     request = Request.of(workspace, dataset, list(KERNELS), AblationOptions, **options)
     if network is not None and len({trial.source.map_shape for trial in without_controls(request.trials)}) > 1:
         raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
     step = Ablation(
         request.trials,
-        tuple(name for name in CONDITIONS if name in chosen),
+        chosen,
         repeats,
         any(name.startswith("test-") for name in chosen) if curve is None else curve,
         _network(workspace, network, "spatial", request.trials[0]),

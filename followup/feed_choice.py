@@ -10,7 +10,7 @@ from cache_tool.cache.precision import FastSource, sample_pixels
 from cache_tool.cache.reading import open_cache
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
-from cache_tool.cache.views import Views, shift_error, view_places
+from cache_tool.cache.views import Views, shift_errors, view_places
 from cache_tool.data.centres import centre
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.splitting import SPLITS
@@ -43,8 +43,11 @@ def recomputing(trial: Trial, positions: np.ndarray, job: Job, device: torch.dev
     pixels, views = sample_pixels(ArrayReader(images, "train/pixels")), None
     if not fresh:
         splits = job.parent(trial.dataset).read_json(INDEX)["splits"]
-        places = {name: view_places(source, name, splits[name]["digests"], cache.views, cache.flip) for name in SPLITS}
-        views = Views(source, places, shift_error(network, pixels, source, device))
+        places = {
+            name: view_places(source.preprocessing, name, splits[name]["digests"], cache.views, cache.flip)
+            for name in SPLITS
+        }
+        views = Views(source, places, *shift_errors(network, pixels, [source], device))
     # With the cache's own bits, the arithmetic is that of its extraction, so the two differ only by quantisation.
     network.calibrate(to_images(centre(pixels, source.preprocessing), device), cache.bits, source.title)
     feed = ImageFeed(images, source.preprocessing, cache.flip, device)

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from cache_tool.networks.architecture import take_strides_early
 from cache_tool.networks.layers import Trunk, Unit
-from cache_tool.networks.positions import as_vectors, pick, pool, thin
+from cache_tool.networks.positions import as_vectors, permute, pool, thin
 from followup.design import followup_units
 
 
@@ -74,4 +74,4 @@ class Shuffle(nn.Module):
         orders = np.tile(np.arange(height * width).reshape(height, width), (count, 1, 1))
         read = orders[:, :: self.stride, :: self.stride]
         read[...] = self._rng.permuted(read.reshape(count, -1), axis=1).reshape(read.shape)
-        return pick(maps, torch.from_numpy(orders).flatten(1).to(maps.device))[:, :, 0].unflatten(2, (height, width))
+        return permute(maps, torch.from_numpy(orders).flatten(1).to(maps.device))

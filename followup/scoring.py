@@ -52,10 +52,10 @@ def score_together(
     return [save_predictions(job.folder, own.numpy(), labels) for job, own in zip(jobs, predicted, strict=True)]
 
 
-def streams(tests: Sequence[Test]) -> list[tuple[Scramble, np.random.Generator]]:
+def streams(tests: Sequence[Test], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
     """Each repeat has its own stream of permutations, so none depends on what else is being scored."""
     return [
-        (test.scramble, np.random.default_rng([test.seed, repeat, int(fingerprint(str(test.scramble)), 16)]))
+        (test.scramble, np.random.default_rng([test.seed, repeat, int(fingerprint(str(test.scramble)), 16), *more]))
         for test in tests
         for repeat in range(test.repeats)
     ]

@@ -12,7 +12,8 @@ from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
-from cache_tool.errors import CachetoolError
+from cache_tool.errors import CachetoolError, one_of
+from cache_tool.experiments.options import Names, listed
 from cache_tool.experiments.trials import trial_arguments
 from cache_tool.networks.architecture import Load, units_load
 from cache_tool.recipe import Recipe
@@ -216,6 +217,14 @@ class ScrambleTest(Step):
 def tested(followup: FollowUp, scramble: str, repeats: int) -> Step:
     parsed = Scramble.parse(scramble, followup.trial.source.map_shape[1:])
     return followup if parsed == INTACT else ScrambleTest(followup, parsed, repeats)
+
+
+def chosen_conditions(names: Names) -> tuple[str, ...]:
+    """In their usual order."""
+    chosen = [name.lower() for name in listed(names)]
+    for name in chosen or [""]:
+        one_of("The condition", name, CONDITIONS)
+    return tuple(name for name in CONDITIONS if name in chosen)
 
 
 def condition_step(trial: Trial, condition: str, repeats: int = REPEATS, network: str | Custom = "spatial") -> Step:

@@ -4,11 +4,14 @@ import csv
 import json
 import subprocess
 import sys
+from collections import OrderedDict
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import nn
 
 COMMAND = str(Path(sys.executable).with_name("cachetool"))
 ROOT = Path(__file__).parent.parent
@@ -58,6 +61,36 @@ def placed(root, names="abcd"):
     with (root / "table.csv").open("w") as table:
         csv.writer(table).writerows([("path", "label", "split"), *rows])
     return root / "table.csv"
+
+
+def photos(root, paths):
+    """Smooth pictures of odd sizes, on which every way of resizing and cropping shows."""
+    for seed, path in enumerate(paths):
+        Image.open(picture(root / path, seed, (9, 7))).resize((181 + 30 * seed, 200), 3).save(root / path)
+    return root
+
+
+def small_cnn(classes=3):
+    torch.manual_seed(0)
+    early = nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+    late = nn.Sequential(nn.Conv2d(8, 16, 3, 2, 1), nn.ReLU(inplace=True))
+    head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, classes))
+    return nn.Sequential(OrderedDict(early=early, late=late, head=head)).eval()
+
+
+@torch.no_grad()
+def hooked(model, layers, images, run=None):
+    """Each layer's output, by a plain forward hook."""
+    kept = {}
+    with ExitStack() as hooks:
+        for name in layers:
+
+            def keep(layer, given, made, name=name):
+                kept[name] = (made if isinstance(made, torch.Tensor) else made[0]).clone()
+
+            hooks.enter_context(model.get_submodule(name).register_forward_hook(keep))
+        (run or model)(images)
+    return kept
 
 
 def centre_crops(root, paths, size=32):

@@ -17,7 +17,6 @@ import torch
 from typer.testing import CliRunner
 
 import cache_tool
-import followup
 from cache_tool.artifacts.records import PACKAGES
 from cache_tool.cli.main import app
 from cache_tool.data.scanning import list_dataset
@@ -37,6 +36,8 @@ def home(tmp_path_factory):
     photos = stripes(folder / "photos", ("zebra", "horse", "eyeglasses"))
     shutil.copy(photos / "zebra/00.png", folder / "picture.jpg")
     shutil.copytree(photos / "horse", folder / "stimuli")
+    stripes(folder / "sketches", ("Zebra", "horse", "unicorn"), 6, 40)
+    (folder / "pairs.csv").write_text("theirs,ours\nunicorn,horse\n")
     places = np.arange(25)
     np.savetxt(folder / "ratings.csv", np.abs(places - places[:, None]), delimiter=",")
     return folder
@@ -73,7 +74,10 @@ RIGHT = {
     "mirc": lambda found: len(found["rows"]) == 3 and {"levels.csv", "mircs.csv"} & files(found),
     "study": lambda found: len(found["results"]) == 4 if found["path"] else found["seconds"] > 0,
     "report": lambda found: Path(found["path"]).read_text().count("<img") > 10,
-    "list": lambda found: {row["state"] for row in found["rows"]} == {"ok"},
+    "list": lambda found: {row["state"] for row in found["rows"]} <= {"ok", "superseded"},
+    "features": lambda found: found["rows"][0]["shape"][0] == 75 and Path(found["output"]).exists(),
+    "evaluate": lambda found: learned(found["rows"]) and {"predictions.csv", "confusions.png"} <= files(found),
+    "prune": lambda found: not found["rows"],
     "verify": lambda found: found["ok"] and not found["rows"],
 }
 
@@ -146,7 +150,9 @@ def test_the_worked_analysis_becomes_a_command_an_artifact_and_a_part_of_the_rep
             file.write(code)
     extended = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}}
     rows = run_json(trained, "mistakes", "--dataset", "tiny", **extended)["rows"]
-    predicted, labels = load_predictions(followup.train_followup(trained, "tiny"))
+    predicted, labels = load_predictions(
+        cache_tool.Artifact.open(run_json(trained, "followup", "--dataset", "tiny")["path"])
+    )
     assert (len(rows), sum(row["mistakes"] for row in rows)) == (3, (predicted != labels).sum())
     assert run_json(trained, "list", **extended)["rows"][-1]["name"].startswith("mistakes/")
     page = Path(run_json(trained, "report", **extended)["path"]).read_text()

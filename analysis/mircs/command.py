@@ -6,10 +6,8 @@ from typing import Unpack
 
 from analysis.mircs.steps import MAX_BOXES, MODELS, Explanation, Mircs, cluster_steps
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.building import build
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.listing import class_name
-from cache_tool.data.scanning import INDEX
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.experiments.options import TrainingOptions, listed
 from cache_tool.experiments.request import Request
@@ -17,12 +15,8 @@ from cache_tool.public import public
 from cache_tool.system.files import digest, existing_file
 
 
-def class_names(request: Request) -> list[str]:
-    return build(request.workspace, [request.trials[0].dataset], quiet=True)[0].read_json(INDEX)["classes"]
-
-
 def class_label(request: Request, name: str) -> int:
-    names = class_names(request)
+    names = request.class_names()
     one_of("--class", class_name(name), names)
     return names.index(class_name(name))
 

@@ -10,6 +10,7 @@ from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.cache.steps import Trial
+from cache_tool.data.listing import Files
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.trials import TrialsResult, by_source
 from followup.steps import condition_step, fit_notes_of
@@ -205,10 +206,13 @@ class Explanation(_Pictured):
     def compute(self, job: Job) -> Summary:
         from analysis.mircs.summary import Shown, explain
         from cache_tool.data.centres import file_crops
+        from cache_tool.data.depth import value_range
+        from cache_tool.data.pictures import inspect
 
         dataset, shown = self.trials[0].dataset, []
+        files = Files("", [self.file], [self.digest], dataset.value_range or value_range([inspect(self.file).extent]))
         for trial, model in self.shown:
-            crops = partial(file_crops, Path(self.file), self.digest, trial.source.preprocessing, dataset.value_range)
+            crops = partial(file_crops, files, preprocessing=trial.source.preprocessing)
             shown.append(Shown(trial.source.label, model, partial(load_model, trial, model), crops))
         names, cautions = job.parent(dataset).read_json(INDEX)["classes"], fit_notes_of(self.parents, job.workspace)
         return explain(shown, names, self.label, self.max_boxes, cautions, job)

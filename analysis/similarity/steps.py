@@ -12,6 +12,7 @@ from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.cache.steps import Trial
+from cache_tool.data.listing import Files
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset
 from cache_tool.errors import CachetoolError
@@ -101,12 +102,15 @@ class Rdms(Step):
 
     def compute(self, job: Job) -> Summary:
         from analysis.similarity.activations import model_rdms
-        from analysis.similarity.stimuli import STIMULI, folder_crops
+        from analysis.similarity.stimuli import STIMULI
+        from cache_tool.data.centres import file_crops
 
         chosen, source = job.parent(self.stimuli), self.trial.source
         rows, scale = chosen.read_json(STIMULI), chosen.summary.get("range", ())
         if self.stimuli.files:
-            crops = partial(folder_crops, self.stimuli.folder, self.stimuli.files, source.preprocessing, scale)
+            names, digests = zip(*self.stimuli.files, strict=True)
+            files = Files(self.stimuli.folder, names, digests, scale)
+            crops = partial(lambda span: file_crops(files, list(range(len(rows)))[span], source.preprocessing))
         else:
             test_crops = self.trial.test_crops(job.workspace)
             crops = partial(lambda span: test_crops([row["row"] for row in rows[span]]))

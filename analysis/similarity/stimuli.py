@@ -10,7 +10,6 @@ import numpy as np
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.data.listing import is_image, walk
 from cache_tool.errors import InputError
-from cache_tool.recipe import Preprocessing
 from cache_tool.system.files import digest, write_json
 from cache_tool.system.threads import in_parallel
 
@@ -66,13 +65,3 @@ def choose(index: dict[str, Any], count: int, per_class: int, ranking: Summary |
     ]
     write_json(folder / STIMULI, rows)
     return {"images": len(rows), "classes": len(classes), "notes": notes}
-
-
-def folder_crops(
-    folder: str, files: Sequence[tuple[str, str]], preprocessing: Preprocessing, scale: Sequence[float], span: slice
-) -> np.ndarray:
-    from cache_tool.data.centres import centre
-    from cache_tool.data.decoding import read_unchanged
-
-    decoded = [read_unchanged(Path(folder, name), known, preprocessing, scale) for name, known in files[span]]
-    return centre(np.stack(decoded), preprocessing)

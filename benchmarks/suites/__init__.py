@@ -4,8 +4,24 @@ from benchmarks.suites.analyses import mirc, rdms, rsa
 from benchmarks.suites.datasets import data, scaling
 from benchmarks.suites.interface import commands
 from benchmarks.suites.networks import avx2, backbone, conditions, followups, main, wider
+from benchmarks.suites.pretrained import added, features
 
 SUITES = {
     suite.__name__: suite
-    for suite in (main, followups, conditions, wider, avx2, backbone, data, scaling, rdms, rsa, mirc, commands)
+    for suite in (
+        main,
+        followups,
+        conditions,
+        wider,
+        avx2,
+        backbone,
+        features,
+        added,
+        data,
+        scaling,
+        rdms,
+        rsa,
+        mirc,
+        commands,
+    )
 }

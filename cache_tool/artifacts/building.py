@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.job import Job, run_together
+from cache_tool.artifacts.job import Job, forget_kept
 from cache_tool.artifacts.planning import Plan, build_groups, missing
 from cache_tool.artifacts.publishing import publish
 from cache_tool.artifacts.runner import DEFAULT, Compute, Runner
@@ -89,18 +89,19 @@ def _schedule(workspace: Workspace, plan: Plan, keep: set[str], device: str, run
     """Build each step once its inputs are built. Returns the optional steps for which there was no room."""
     spare = [step for step in plan.steps if step.optional and step.id not in keep]
     spent = list(spare) if plan.drop_caches else []  # Each is deleted once its children are built.
-    waiting, too_large = build_groups(plan.steps, runner.slots), set[str]()
+    waiting, too_large = build_groups(plan.steps, runner.slots, plan.drop_caches), set[str]()
 
     def build_group(group: list[Step]) -> None:
         try:
             _build_group(workspace, group, plan, device, runner, quiet)
         except (NoRoomError, OSError) as error:
-            if group[0] not in spare or not is_full(error):
+            if any(step not in spare for step in group) or not is_full(error):
                 raise
-            with workspace.lock(group[0].id):
-                shutil.rmtree(workspace.draft(group[0].id), ignore_errors=True)
-            too_large.add(group[0].id)
-            progress.listener.warn(f"The cache of {group[0].title} does not fit the disk, so its maps are recomputed.")
+            for step in group:
+                with workspace.lock(step.id):
+                    shutil.rmtree(workspace.draft(step.id), ignore_errors=True)
+                too_large.add(step.id)
+                progress.listener.warn(f"The cache of {step.title} does not fit the disk, so its maps are recomputed.")
 
     if runner.remote and not spent:  # Longest first, so that no worker is left with a long task at the end.
         waiting.sort(key=lambda group: -sum(step.cost.work for step in group))
@@ -135,6 +136,7 @@ def _schedule(workspace: Workspace, plan: Plan, keep: set[str], device: str, run
 
 def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: str, runner: Runner, quiet: bool) -> None:
     with ExitStack() as stack:
+        stack.callback(forget_kept)
         for step in sorted(group, key=lambda step: step.id):  # One order for all, so that none deadlock.
             stack.enter_context(workspace.lock(step.id, step.title))
         steps = [step for step in group if workspace.find(step) is None]
@@ -157,10 +159,7 @@ def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: st
             for step, lineage in zip(steps, lineages, strict=True)
         ]
         start = time.perf_counter()
-        if steps[0].group:
-            summaries = run_together(partial(steps[0].compute_together, steps), jobs)
-        else:
-            summaries = [steps[0].build(jobs[0])]
+        summaries = steps[0].build_together(steps, jobs) if steps[0].group else [steps[0].build(jobs[0])]
         run = {
             "processor": "dask" if runner.remote else plan.processor.kind,
             "device": plan.processor.device if steps[0].on_device else "cpu",

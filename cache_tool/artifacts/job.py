@@ -1,12 +1,13 @@
 """A job is one artifact while it is built: its draft folder and its finished parts."""
 
 import json
+import secrets
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import (
@@ -24,6 +25,8 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.system.files import checksum, files_under, sync, write_json, write_whole
 from cache_tool.system.locks import locked
 
+T = TypeVar("T")
+_kept: dict[object, Any] = {}
 LINEAGE = "lineage.json"
 Written = dict[str, tuple[str, int]]  # Each file's checksum and size.
 
@@ -37,6 +40,7 @@ class Job:
     # What workers report. On a network file system, their files may not be visible here yet.
     written: Written = field(default_factory=dict)
     parts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    attempt: str = field(default_factory=secrets.token_hex)
 
     @classmethod
     def resume(cls, workspace: Workspace, folder: Path, lineage: dict[str, str], device: str, runner: Runner) -> "Job":
@@ -67,13 +71,15 @@ class Job:
 
         A part's summary lists under ``files`` what it wrote, relative to the job's folder.
         """
-        self.parts.update({name: record for name in parts if (record := self._finished(name))})
-        tasks = [partial(_run_part, self.for_worker(), name, parts[name]) for name in parts if name not in self.parts]
-        with progress.listener.track(label, len(parts), len(parts) - len(tasks)) as advance:
-            for name, record in self.runner.map(tasks):
-                self.parts[name] = record
-                advance(1)
-        return [self.parts[name]["summary"] for name in parts]
+        shared = {name: partial(_alone, part) for name, part in parts.items()}
+        return [summary for (summary,) in spread_together([self], label, shared)]
+
+    def once(self, name: object, make: Callable[[], T]) -> T:
+        """What ``make`` gives, kept for the job's other parts in this process. Only one such thing is kept."""
+        if (self.attempt, name) not in _kept:
+            _kept.clear()
+            _kept[self.attempt, name] = make()
+        return _kept[self.attempt, name]
 
     def start_again(self) -> None:
         """Empty the draft. Its lineage goes first, so that a draft that is left half emptied is not resumed."""
@@ -92,7 +98,7 @@ class Job:
         self.parts[name] = sealed({"summary": summary, "files": checksums, "sizes": sizes})
         write_json(self._record(name), self.parts[name])
 
-    def _finished(self, name: str) -> dict[str, Any] | None:
+    def finished(self, name: str) -> dict[str, Any] | None:
         record = read_sealed(self._record(name))
         sizes = {self.folder / file: size for file, size in record["sizes"].items()} if record else {}
         return record if all(f.exists() and f.stat().st_size == size for f, size in sizes.items()) else None
@@ -132,11 +138,42 @@ def _run_whole(function: Callable[[Sequence[Job]], Any], jobs: Sequence[Job]) ->
     return function(jobs), [job.take_stock() for job in jobs]
 
 
-def _run_part(job: Job, name: str, part: Callable[[Job], Summary]) -> tuple[str, dict[str, Any]]:
+SharedPart = Callable[[Sequence[Job]], Sequence[Summary]]
+
+
+def spread_together(jobs: Sequence[Job], label: str, parts: Mapping[str, SharedPart]) -> list[list[Summary]]:
+    """``Job.spread`` for parts that each fill all of the jobs' folders, and give a summary for each."""
+
+    def remember(name: str, records: Sequence[Any]) -> None:
+        for job, record in zip(jobs, records, strict=True):
+            job.parts[name] = record
+
+    tasks = []
+    for name, part in parts.items():
+        if all(records := [job.finished(name) for job in jobs]):
+            remember(name, records)
+        else:
+            tasks.append(partial(_run_part, [job.for_worker() for job in jobs], name, part))
+    with progress.listener.track(label, len(parts), len(parts) - len(tasks)) as advance:
+        for name, records in jobs[0].runner.map(tasks):
+            remember(name, records)
+            advance(1)
+    return [[job.parts[name]["summary"] for job in jobs] for name in parts]
+
+
+def _alone(part: Callable[[Job], Summary], jobs: Sequence[Job]) -> list[Summary]:
+    return [part(jobs[0])]
+
+
+def _run_part(jobs: Sequence[Job], name: str, part: SharedPart) -> tuple[str, list[Any]]:
     # Dask reruns the task of a worker that it has lost touch with, and that worker may still be writing.
-    with locked(job.scratch / "locks" / name):
-        if record := job._finished(name):
-            return name, record
-        summary = part(job)
-        job.record_part(name, summary, {file: checksum(job.folder / file) for file in summary.pop("files", [])})
-        return name, job.parts[name]
+    with locked(jobs[0].scratch / "locks" / name):
+        if all(records := [job.finished(name) for job in jobs]):
+            return name, records
+        for job, summary in zip(jobs, part(jobs), strict=True):
+            job.record_part(name, summary, {file: checksum(job.folder / file) for file in summary.pop("files", [])})
+        return name, [job.parts[name] for job in jobs]
+
+
+def forget_kept() -> None:
+    _kept.clear()

@@ -59,15 +59,16 @@ def _share_left(workspace: Workspace, step: Step) -> float:
     return max(0.05, 1 - bytes_under(workspace.draft(step.id)) / step.cost.disk) if step.optional else 1.0
 
 
-def build_groups(steps: Sequence[Step], workers: int) -> list[list[Step]]:
+def build_groups(steps: Sequence[Step], workers: int, drop_caches: bool = False) -> list[list[Step]]:
     """The steps that one task builds together. Groups are divided where workers would otherwise be idle."""
     groups: dict[str, list[Step]] = {}
     for step in steps:
-        groups.setdefault(step.group or step.id, []).append(step)
+        groups.setdefault(step.id if not step.group or (drop_caches and step.optional) else step.group, []).append(step)
     alike = Counter(group[0].kind for group in groups.values())
     divided = []
     for group in groups.values():
-        pieces = min(len(group), max(workers // alike[group[0].kind], -(-len(group) // MOST_TOGETHER)))
+        idle = 1 if group[0].spreads else workers // alike[group[0].kind]
+        pieces = min(len(group), max(idle, -(-len(group) // MOST_TOGETHER)))
         divided += [group[len(group) * n // pieces : len(group) * (n + 1) // pieces] for n in range(pieces)]
     return divided
 
@@ -112,6 +113,9 @@ class Plan:
         routes, wanted = _routes(workspace, steps, processor, workers), {target.id for target in targets}
         left = {step.id: _share_left(workspace, step) for step in steps}
         estimates = {step.id: left[step.id] * step.cost.work / processor.speed for step in steps}
+        for group in build_groups(steps, workers, bool(drop_caches)):
+            for step in sorted(group, key=lambda step: step.cost.shared)[:-1]:
+                estimates[step.id] -= left[step.id] * step.cost.shared / processor.speed
         needs = {step.id: left[step.id] * step.cost.disk for step in steps}
         saved = {step.id: -estimates[step.id] for step in steps if step.optional and step.id not in wanted}
         for _, parent, own in routes:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, ClassVar, NamedTuple
 
 from cache_tool.artifacts.artifact import Summary
-from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.job import Job, run_together
 from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
@@ -31,6 +31,7 @@ class Cost:
 
     work: float = 1.0
     disk: float = 1e6
+    shared: float = 0.0  # Of the work. In a group, only the largest such part is done.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Step:
     # It only saves time. Its children can make do with its parents, and it is of no use once they exist.
     optional: ClassVar[bool] = False
     on_device: ClassVar[bool] = False  # Whether it runs a network, on --device.
+    bulky: ClassVar[bool] = False  # Whether it is large, and can be made again without training.
+    spreads: ClassVar[bool] = False  # Whether its group uses all workers by itself, and so is never divided.
     stage: ClassVar[int] = 9  # Upkeep takes earlier stages first, and within one the order of definition.
     command: ClassVar[str] = ""  # The one that makes it, given its ``arguments``.
     sections: ClassVar[tuple[Section, ...]] = ()
@@ -99,7 +102,7 @@ class Step:
 
     @property
     def group(self) -> str | None:
-        """Steps that give the same value are built by one call of ``compute_together``."""
+        """Steps that give the same value are built by one call of ``build_together``."""
         return None
 
     @property
@@ -121,6 +124,10 @@ class Step:
     def dataset_key(self) -> str:
         """The key of the dataset that it comes from, if there is one."""
         return next(filter(None, (parent.dataset_key for parent in self.parents)), "")
+
+    def lost_input(self, workspace: Workspace) -> str:
+        """What it is made from outside the workspace, and is gone."""
+        return ""
 
     def follows(self, recipe: Any) -> bool:
         """Whether its dataset would still give it under this recipe."""
@@ -144,6 +151,11 @@ class Step:
 
     def compute(self, job: Job) -> Summary:
         raise NotImplementedError
+
+    @classmethod
+    def build_together(cls, steps: Sequence[Any], jobs: Sequence[Job]) -> Sequence[Summary | CachetoolError]:
+        """The same for the steps of a ``group``."""
+        return run_together(partial(cls.compute_together, steps), jobs)
 
     @staticmethod
     def compute_together(steps: Sequence[Any], jobs: Sequence[Job]) -> Sequence[Summary | CachetoolError]:

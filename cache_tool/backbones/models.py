@@ -1,36 +1,20 @@
 """Making a pretrained network, with the preprocessing that its weights expect."""
 
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.backbones import hugging_face
 from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.backbones.inputs import PLAIN, Settings, library_settings
 from cache_tool.backbones.origin import Origin
 from cache_tool.errors import CachetoolError, blaming, one_of
+from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.weights import clone, load_state, load_weights, save_weights, seeded
 from cache_tool.recipe import Preprocessing
-
-
-class Normalised(nn.Module):
-    """A network behind its own normalisation, so that it takes RGB in [0, 1] like every source."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
-        super().__init__()
-        self.model = model
-        self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
-
-    def forward(self, images: Tensor) -> Any:
-        return self.model((images - self.mean) / self.std)
 
 
 def _torchvision_weights(name: str) -> tuple[str, Any]:
@@ -66,10 +50,8 @@ def _create(origin: Origin, download: bool) -> nn.Module:
             with blaming(f"The weights of {origin.name} do not fit --size {origin.size}"):
                 load_state(model, state, strict=False)
         return model
-    try:
-        import timm
-    except ModuleNotFoundError:
-        raise CachetoolError('timm is not installed. In the cachetool checkout, run `pip install ".[timm]"`.') from None
+    import timm
+
     one_of("The timm model", origin.name.partition(".")[0], timm.list_models())
     fixed = origin.size and getattr(timm.get_pretrained_cfg(origin.name), "fixed_input_size", False)
     sized: dict[str, Any] = {"img_size": origin.size} if fixed else {}
@@ -79,10 +61,12 @@ def _create(origin: Origin, download: bool) -> nn.Module:
 def _downloading(origin: Origin, action: Any) -> Any:
     try:
         return action()
+    except CachetoolError:
+        raise
     except Exception as error:  # Each library, and each HTTP client under it, has its own kinds.
         raise CachetoolError(
             f"The weights of {origin.library}:{origin.name} could not be had: {error}\n"
-            "Without a network, pass a checkpoint with --weights FILE."
+            + ("Without a network, give hf:FOLDER." if origin.library == "hf" else "Without a network, give --weights.")
         ) from error
 
 
@@ -96,6 +80,8 @@ def _settings(origin: Origin, model: nn.Module) -> Settings:
 
 def store_model(origin: Origin, folder: Path, checkpoint: Path | None, weights_key: str) -> Summary:
     """Returns the library's mean, std and preprocessing, and the classifiers that the checkpoint leaves out."""
+    if origin.library == "hf":
+        return _downloading(origin, lambda: hugging_face.store(origin.name, folder))
     with seeded():
         model = _create(origin, download=not checkpoint)
     unloaded = load_checkpoint(model, checkpoint, weights_key) if checkpoint else ()
@@ -105,6 +91,9 @@ def store_model(origin: Origin, folder: Path, checkpoint: Path | None, weights_k
 
 def load_model(origin: Origin, artifact: Artifact) -> Normalised:
     with seeded():
-        model = _create(origin, download=False)
-    load_weights(model, artifact)
+        if origin.library == "hf":
+            model = hugging_face.load(artifact)
+        else:
+            model = _create(origin, download=False)
+            load_weights(model, artifact)
     return Normalised(model, artifact.summary["mean"], artifact.summary["std"]).eval()

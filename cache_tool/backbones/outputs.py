@@ -1,14 +1,16 @@
-"""Stopping a network at a layer, and reading that layer's output as a grid."""
+"""Reading layers' outputs in one forward pass, as they are or as maps."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cache_tool.backbones.models import Normalised
 from cache_tool.errors import InputError
+from cache_tool.networks.normalised import Normalised
 
 
 def main_tensor(output: Any) -> Tensor | None:
@@ -33,45 +35,79 @@ def as_map(output: Tensor, model: nn.Module) -> Tensor | None:
     return output if output.ndim == 4 and output.shape[2] == output.shape[3] > 1 else None
 
 
+class Tap(NamedTuple):
+    """Where to read a network."""
+
+    layer: str
+    step: int = 1  # Which of the layer's runs, counted from 1.
+    sequence_first: bool = False  # Whether its output has the images second.
+
+
 class _Reached(Exception):
     pass
 
 
-class Cut(nn.Module):
-    """Images to one layer's map. Nothing after the layer runs, so no in-place ReLU can overwrite it.
+class Tapped(nn.Module):
+    """Images to a tuple of several layers' outputs, from one pass that ends at the last of them."""
 
-    ``step`` counts the layer's runs from 1. ``order`` has the token of each position, if they are not in rows.
-    """
-
-    order: Tensor
-
-    def __init__(
-        self, network: Normalised, layer: str, step: int = 1, sequence_first: bool = False, order: Sequence[int] = ()
-    ) -> None:
+    def __init__(self, network: Normalised, taps: Sequence[Tap]) -> None:
         super().__init__()
-        self.network, self.layer, self.step, self.sequence_first = network, layer, step, sequence_first
-        self.register_buffer("order", torch.tensor(order, dtype=torch.int64), persistent=False)
+        self.network, self.taps = network, taps
+
+    @property
+    def tapped(self) -> list[nn.Module]:
+        return [self.network.model.get_submodule(tap.layer) for tap in self.taps]
+
+    def read(self, place: int, output: Tensor) -> Tensor:
+        """What is kept of one tap's output."""
+        return output
+
+    def outputs(self, images: Tensor, read: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, ...]:
+        kept, runs = dict[int, Tensor](), [0] * len(self.taps)
+
+        def keep(place: int, layer: nn.Module, given: Any, made: Any) -> None:
+            runs[place] += 1
+            if runs[place] == self.taps[place].step and (output := main_tensor(made)) is not None:
+                kept[place] = read(place, output.transpose(0, 1) if self.taps[place].sequence_first else output)
+                if len(kept) == len(self.taps):
+                    raise _Reached
+                kept[place] = kept[place].clone()  # An in-place ReLU may follow.
+
+        with ExitStack() as hooks, suppress(_Reached):
+            for place, layer in enumerate(self.tapped):
+                hooks.enter_context(layer.register_forward_hook(partial(keep, place)))
+            self.network(images)
+        if absent := [tap.layer for place, tap in enumerate(self.taps) if place not in kept]:
+            raise InputError(f"--layer {absent[0]} does not run for every image.")
+        return tuple(kept[place] for place in range(len(kept)))
+
+    def forward(self, images: Tensor) -> Any:
+        return self.outputs(images, self.read)
+
+
+class Cuts(Tapped):
+    """Each output as a map. An order has the token of each position, or is empty if those come in rows."""
+
+    def __init__(self, network: Normalised, taps: Sequence[Tap], orders: Sequence[Sequence[int]]) -> None:
+        super().__init__(network, taps)
+        for place, order in enumerate(orders):
+            self.register_buffer(f"order{place}", torch.tensor(order, dtype=torch.int64), persistent=False)
+
+    def read(self, place: int, output: Tensor) -> Tensor:
+        order = self.get_buffer(f"order{place}")
+        maps = as_map(output[:, order] if len(order) else output, self.network.model)
+        if maps is None:
+            layer = self.taps[place].layer
+            raise InputError(f"--layer {layer} gives no feature map. `cachetool layers` lists those that do.")
+        return maps
+
+
+class Cut(Cuts):
+    """Images to one layer's map."""
 
     def tokens(self, images: Tensor) -> Tensor:
         """The layer's output with the images first, and otherwise as it is."""
-        runs = 0
-
-        def stop(layer: nn.Module, given: Any, made: Any) -> None:
-            nonlocal runs
-            runs += 1
-            if runs == self.step:
-                raise _Reached(main_tensor(made))
-
-        try:
-            with self.network.model.get_submodule(self.layer).register_forward_hook(stop):
-                self.network(images)
-        except _Reached as reached:
-            return reached.args[0].transpose(0, 1) if self.sequence_first else reached.args[0]
-        raise InputError(f"--layer {self.layer} does not run for every image, so it cannot be cached.")
+        return self.outputs(images, lambda _, output: output)[0]
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.tokens(images)
-        maps = as_map(output[:, self.order] if len(self.order) else output, self.network.model)
-        if maps is None:
-            raise InputError(f"--layer {self.layer} gives no feature map. `cachetool layers` lists those that do.")
-        return maps
+        return super().forward(images)[0]

@@ -25,7 +25,7 @@ def _factory(name: str) -> Any:
     module, _, attribute = name.partition(":")
     if os.getcwd() not in sys.path:  # An installed command does not look in the current folder by itself.
         sys.path.append(os.getcwd())
-    with blaming(f"--backbone {name} is not timm:NAME, torchvision:NAME or an importable MODULE:FACTORY"):
+    with blaming(f"--backbone {name} is not timm:NAME, torchvision:NAME, hf:NAME or an importable MODULE:FACTORY"):
         return getattr(importlib.import_module(module), attribute)
 
 

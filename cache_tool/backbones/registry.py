@@ -8,13 +8,14 @@ from typing import Annotated, Any, TypedDict, Unpack
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.backbones.origin import ALL
 from cache_tool.backbones.steps import Backbone, Pixels, Pretrained, Survey, TokenOrder
 from cache_tool.cache.steps import bytes_per_map
 from cache_tool.errors import InputError, in_range
 from cache_tool.public import public
 from cache_tool.recipe import PRESETS, RANGES, Preprocessing
 from cache_tool.sources.source import WHOLE_IMAGE, Source
-from cache_tool.system.files import checksum
+from cache_tool.system.files import checksum, fingerprint
 from cache_tool.tables import Table
 
 
@@ -51,7 +52,7 @@ def _stated(options: Mapping[str, Any]) -> Pixels:
     return Pixels(_numbers("--mean", mean, -1000), _numbers("--std", std, 1e-6), size or 0)
 
 
-def _open(
+def open_pretrained(
     workspace: Workspace, backbone: Any, options: Mapping[str, Any], default: Preprocessing
 ) -> tuple[Pretrained, Preprocessing]:
     """Weights are downloaded here, in the client, and only the first time."""
@@ -62,10 +63,18 @@ def _open(
         raise InputError("--weights-key needs --weights.")
     library, _, name = backbone.partition(":") if isinstance(backbone, str) else ("", "", "own")
     if not name:
-        raise InputError(f"--backbone {backbone} must be timm:NAME, torchvision:NAME or MODULE:FACTORY.")
+        raise InputError(f"--backbone {backbone} must be timm:NAME, torchvision:NAME, hf:NAME or MODULE:FACTORY.")
     step = Pretrained("own", name, "", str(file or ""), None, options.get("weights_key") or "", _stated(options))
     if library in ("timm", "torchvision"):
         step = replace(step, library=library, identity=checksum(file)[:16] if file else "")
+    elif library == "hf":
+        if file:
+            raise InputError(
+                "--weights does not go with hf:. Save your model with save_pretrained, and give hf:FOLDER."
+            )
+        files = sorted(filter(Path.is_file, Path(name).glob("*"))) if Path(name).is_dir() else []
+        read = [checksum(file) for file in files if file.suffix in (".json", ".safetensors") or "model" in file.name]
+        step = replace(step, library=library, identity=fingerprint(read) if read else "")
     else:
         from cache_tool.backbones.own import own_model
 
@@ -78,6 +87,17 @@ def _open(
     return step, preprocessing.at_size(step.pixels.size or preprocessing.size)
 
 
+def open_all(
+    workspace: Workspace, backbones: Sequence[Any], options: Mapping[str, Any], default: Preprocessing
+) -> list[tuple[Pretrained, Preprocessing]]:
+    if len(backbones) > 1 and any(options.get(name) is not None for name in OPTIONS):
+        raise InputError("--weights, --mean, --std and --size belong to one --backbone, and several are given.")
+    opened = [open_pretrained(workspace, backbone, options, default) for backbone in backbones]
+    if len({step.label for step, _ in opened}) < len({step.key for step, _ in opened}):
+        raise InputError("Two of the backbones have the same name. Run them apart.")
+    return opened
+
+
 def open_backbones(
     workspace: Workspace,
     backbones: Sequence[Any],
@@ -88,17 +108,17 @@ def open_backbones(
     """Every layer of one backbone, one layer of every backbone, or backbones and layers in pairs."""
     if not layers:
         raise InputError("--backbone needs --layer. `cachetool layers --backbone NAME` lists them.")
-    if len(backbones) > 1 and any(options.get(name) is not None for name in OPTIONS):
-        raise InputError("--weights, --mean, --std and --size belong to one --backbone, and several are given.")
     if len(backbones) > 1 and len(layers) not in (1, len(backbones)):
         raise InputError("With several backbones, give one --layer for all of them, or one for each.")
-    opened = [_open(workspace, backbone, options, default) for backbone in backbones]
+    opened = open_all(workspace, backbones, options, default)
     steps = []
     for place in range(max(len(opened), len(layers))):
         pretrained, preprocessing = opened[place % len(opened)]
-        steps.append(Backbone(preprocessing, pretrained, layers[place % len(layers)]))
-    if len({step.label for step in steps}) < len({step.key for step in steps}):
-        raise InputError("Two of the backbones have the same name. Run them apart.")
+        names = [layers[place % len(layers)]]
+        if names == [ALL]:
+            (survey,) = build(workspace, [Survey(pretrained, preprocessing.size)], quiet=True)
+            names = [row["layer"] for row in survey.rows]
+        steps += [Backbone(preprocessing, pretrained, name) for name in names]
     measured = [artifact.summary for artifact in build(workspace, steps, quiet=True)]
     sources = [
         replace(step, **{name: from_record(value) for name, value in facts.items()})
@@ -130,7 +150,7 @@ def list_layers(
     """List a backbone's stages and blocks that give feature maps.
 
     Args:
-        backbone: timm:NAME, torchvision:NAME or MODULE:FACTORY. Python also takes a module.
+        backbone: timm:NAME, torchvision:NAME, hf:NAME or MODULE:FACTORY. Python also takes a module.
         weights: Your own checkpoint for it.
 
     Returns:
@@ -141,7 +161,7 @@ def list_layers(
         >>> [(row["layer"], row["receptive_field"]) for row in cache_tool.list_layers(workspace, network)]
         [('0', 5), ('1', 7)]
     """
-    pretrained, preprocessing = _open(
+    pretrained, preprocessing = open_pretrained(
         workspace, backbone, {**options, "weights": weights}, PRESETS["paper"].preprocessing
     )
     (survey,) = build(workspace, [Survey(pretrained, preprocessing.size)], quiet=True)

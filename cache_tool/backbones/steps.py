@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Step
@@ -22,7 +23,7 @@ from cache_tool.system.files import checksum
 if TYPE_CHECKING:
     from torch import nn
 
-    from cache_tool.backbones.models import Normalised
+    from cache_tool.networks.normalised import Normalised
 
 
 @stored
@@ -44,8 +45,9 @@ class Pretrained(Step):
     """A whole network's weights and preprocessing. Workers read these, and download nothing."""
 
     kind = "pretrained"
+    bulky = True
     stage = 1
-    library: str  # timm, torchvision, or "own" for the user's module.
+    library: str  # timm, torchvision, hf, or "own" for the user's module.
     name: str
     identity: str = ""  # Of the user's checkpoint or module.
     file: str = ""
@@ -56,7 +58,7 @@ class Pretrained(Step):
 
     @property
     def title(self) -> str:
-        return self.name + (f"@{self.identity[:4]}" if self.identity else "")
+        return self.name.rstrip("/").rpartition("/")[2] + (f"@{self.identity[:4]}" if self.identity else "")
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -74,10 +76,26 @@ class Pretrained(Step):
     def origin(self) -> Origin:
         return Origin(self.library, self.name, self.pixels.size, self.module)
 
+    @property
+    def label(self) -> str:
+        return self.title
+
+    def lost_input(self, workspace: Workspace) -> str:
+        """Only weights that a library downloads are sure to come again."""
+        return f"{self.title} has weights of your own" if self.identity else ""
+
+    def unloaded_parts(self, workspace: Workspace) -> tuple[str, ...]:
+        return tuple(workspace.get(self).summary.get("unloaded", ()))
+
+    def describe_input(self, workspace: Workspace, preprocessing: Preprocessing) -> str:
+        settings = workspace.get(self).summary
+        mean, std = (",".join(f"{value:g}" for value in settings[name]) for name in ("mean", "std"))
+        return f"Input of {self.title}: {preprocessing}; mean {mean}; std {std}"
+
     def network(self, workspace: Workspace) -> "Normalised":
         from cache_tool.backbones.models import load_model
 
-        return load_model(self.origin, workspace.get(self))
+        return load_model(self.origin, build(workspace, [self], quiet=True)[0])  # It may have been pruned.
 
     def compute(self, job: Job) -> Summary:
         from cache_tool.backbones.models import store_model
@@ -187,22 +205,42 @@ class Backbone(Source):
         side = max(self.shape[1:])
         return scaled(1024, width), next(n for n in range(int(math.log2(side)) + 1) if reach(n) >= side)
 
+    @property
+    def shared_pass(self) -> str:
+        return f"{self.pretrained.key} {self.preprocessing.size}"
+
     def features(self, artifact: Artifact) -> "nn.Module":
         from cache_tool.backbones.outputs import Cut
 
-        network, layer = self.pretrained.network(Workspace.holding(artifact)), self.layer.partition("@")[0]
-        return Cut(network, layer, self.step, self.sequence_first, self.order).eval()
+        return Cut(*self._cuts([self], artifact)).eval()
+
+    @classmethod
+    def all_features(cls, sources: Sequence[Any], artifact: Artifact) -> "nn.Module":
+        from cache_tool.backbones.outputs import Cuts
+
+        return Cuts(*cls._cuts(sources, artifact)).eval()
+
+    @staticmethod
+    def _cuts(sources: "Sequence[Backbone]", artifact: Artifact) -> tuple[Any, Any, Any]:
+        from cache_tool.backbones.outputs import Tap
+
+        taps = [Tap(one.layer.partition("@")[0], one.step, one.sequence_first) for one in sources]
+        return sources[0].pretrained.network(Workspace.holding(artifact)), taps, [one.order for one in sources]
 
     def describe_input(self, workspace: Workspace) -> str:
-        settings = workspace.get(self.pretrained).summary
-        mean, std = (",".join(f"{value:g}" for value in settings[name]) for name in ("mean", "std"))
-        return f"Input of {self.pretrained.title}: {self.preprocessing}; mean {mean}; std {std}"
+        return self.pretrained.describe_input(workspace, self.preprocessing)
 
-    def compute(self, job: Job) -> Summary:
-        from cache_tool.backbones.layers import measure_layer
+    @property
+    def group(self) -> str:
+        return f"{self.kind} {self.shared_pass}"
 
-        unloaded = tuple(job.parent(self.pretrained).summary.get("unloaded", ()))
-        return measure_layer(self.pretrained.network(job.workspace), self.layer, self.preprocessing.size, unloaded)
+    @staticmethod
+    def compute_together(steps: Sequence["Backbone"], jobs: Sequence[Job]) -> list[Summary]:
+        from cache_tool.backbones.layers import measure_layers
+
+        pretrained, size, workspace = steps[0].pretrained, steps[0].preprocessing.size, jobs[0].workspace
+        names = [step.layer for step in steps]
+        return measure_layers(pretrained.network(workspace), names, size, pretrained.unloaded_parts(workspace))
 
 
 @dataclass(frozen=True)

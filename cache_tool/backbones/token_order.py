@@ -53,6 +53,6 @@ def token_order(cut: Cut, size: int, side: int) -> list[int]:
     if all(np.corrcoef(centres[usual, axis], cells[:, axis])[0, 1] > 0.9 for axis in (0, 1)):
         return []
     raise InputError(
-        f"The tokens of --layer {cut.layer} have no measurable place in the image, so they make no map. "
+        f"The tokens of --layer {cut.taps[0].layer} have no measurable place in the image, so they make no map. "
         "Choose an earlier layer."
     )

@@ -1,7 +1,8 @@
-"""Running a source over every view of every image, into the cache."""
+"""Running a network over every view of every image, into the cache of each of its layers."""
 
 import math
 import time
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,172 +14,233 @@ from torch import Tensor
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.job import Job, SharedPart, spread_together
+from cache_tool.artifacts.records import from_record
 from cache_tool.cache.precision import BOUND, FastSource, Precision, not_finite, sample_pixels
 from cache_tool.cache.quantising import ARRAYS, DTYPES
 from cache_tool.cache.routes import chunked_by_row
-from cache_tool.cache.views import shift_error, view_places
+from cache_tool.cache.views import shift_errors, view_places
 from cache_tool.data.centres import centre
+from cache_tool.data.reuse import Earlier, Reuse, merged
 from cache_tool.data.splitting import SPLITS
 from cache_tool.networks.devices import computing, staged
+from cache_tool.networks.freezing import as_tuple
 from cache_tool.sources.source import Source
 from cache_tool.system import store
-from cache_tool.system.files import files_under, require_disk
+from cache_tool.system.files import bytes_under, require_disk
 from cache_tool.system.threads import prefetch
 from cache_tool.training.feeds import crop, to_images
 
 SHARDS_PER_PART = 4
+PRECISION = "precision"  # The part that chooses it.
 OUTLIER = "outlier"  # A scratch file that tells all workers that 8 bits have failed a map.
 
 
 class Extraction(NamedTuple):
     title: str
-    source: Source
-    stored: Artifact  # The source's.
     images: Path
     views: int
     bits: int
     flip: bool
-    maps: int
+    maps: int  # In each cache.
 
 
-def extract_maps(work: Extraction, index: dict[str, Any], job: Job) -> Summary:
-    (found,) = job.spread("Checking precision", {"precision": partial(_calibrate, work)})
-    precision = Precision(**found["precision"])
-    seconds = _write_cache(work, index, job, precision, found["bytes"])
-    if seconds is None:  # 8 bits have failed a map. The sample had none such, and an array has one type.
-        precision = precision.widened()
-        job.start_again()
-        job.record_part("precision", found | {"precision": precision._asdict()}, {})
-        seconds = _write_cache(work, index, job, precision, found["bytes"])
-    assert seconds
-    return {
-        "images_per_second": work.maps / seconds,
-        "precision": precision._asdict(),
-        "shift_error": found["shift_error"],
-        "float32_bytes": 4 * work.maps * math.prod(work.source.map_shape),
-    }
+class Target(NamedTuple):
+    """One of the caches that a forward pass fills."""
+
+    source: Source
+    job: Job
+    earlier: Earlier | None
 
 
-def _write_cache(
-    work: Extraction, index: dict[str, Any], job: Job, precision: Precision, map_bytes: float
-) -> float | None:
-    """Returns the seconds of the loop, or None if some map needs more bits."""
-    if precision.fitted:
-        progress.listener.note(f"Some maps of {work.source.label} need more than 8 bits to stay within 1%.")
-    written = sum(file.stat().st_size for file in files_under(job.folder))
-    require_disk(job.folder, 1.1 * work.maps * map_bytes - written, f"The cache of {work.title}")
-    channels, height, width = work.source.map_shape
-    dtype = DTYPES.get(precision.bits, "uint8")
-    store.create_group(job.folder, classes=index["classes"], source=work.source.label, bits=precision.bits)
-    parts = {}
+class Layer(NamedTuple):
+    """What a worker needs of a target, for one part."""
+
+    source: Source
+    precision: Precision
+    reuse: Reuse
+
+
+def extract_maps(work: Extraction, targets: Sequence[Target], index: dict[str, Any]) -> list[Summary]:
+    jobs = [target.job for target in targets]
+    if not all(job.finished(PRECISION) for job in jobs):
+        for job in jobs:
+            job.start_again()
+    if all(target.earlier for target in targets):
+        choose: SharedPart = partial(_inherit, [target.earlier.artifact for target in targets if target.earlier])
+    else:
+        choose = partial(_calibrate, work, [target.source for target in targets])
+    (found,) = spread_together(jobs, "Checking precision", {PRECISION: choose})
+    seconds, outliers = _write_caches(work, targets, found, index)
+    for place in outliers:  # 8 bits have failed a map. The sample had none such, and an array has one type.
+        found[place] |= {PRECISION: Precision(**found[place][PRECISION]).widened()._asdict()}
+        jobs[place].start_again()
+        jobs[place].record_part(PRECISION, found[place], {})
+    if outliers:
+        again = _write_caches(work, [targets[n] for n in outliers], [found[n] for n in outliers], index)[0]
+        seconds = again + seconds * (len(outliers) < len(targets))
+    return [
+        {"images_per_second": work.maps / seconds, PRECISION: own[PRECISION], "shift_error": own["shift_error"]}
+        | {"float32_bytes": 4 * work.maps * math.prod(target.source.map_shape)}
+        for target, own in zip(targets, found, strict=True)
+    ]
+
+
+def _shard_rows(source: Source, views: int, bits: int) -> int:
+    return store.nested_rows(views * math.prod(source.map_shape) * np.dtype(DTYPES.get(bits, "uint8")).itemsize)
+
+
+def _create(folder: Path, source: Source, bits: int, columns: dict[str, Any], places: np.ndarray) -> int:
+    """One split's arrays. Returns the rows of a shard."""
+    (channels, height, width), (count, views, _) = source.map_shape, places.shape
+    maps, shard = {"image": count, "view": views}, _shard_rows(source, views, bits)
+    store.create_group(folder)
+    chunk = [1, 1, 1] if chunked_by_row(source.map_shape) else [1, 1]
+    dimensions = maps | {"y": height, "x": width, "channel": channels}
+    store.create_array(folder / "features", dimensions, DTYPES.get(bits, "uint8"), shard, chunk)
+    for name in ARRAYS[1:]:
+        store.create_array(folder / name, maps | {"channel": channels}, "float32", shard, [1, 1])
+    store.write_array(folder / "labels", np.array(columns["labels"], np.int64), ["image"])
+    store.write_strings(folder / "paths", columns["paths"], "image")
+    store.write_array(folder / "crops", places.astype(np.int16), ["image", "view", "top_left_flipped"])
+    return shard
+
+
+def _write_caches(
+    work: Extraction, targets: Sequence[Target], found: Sequence[Summary], index: dict[str, Any]
+) -> tuple[float, list[int]]:
+    """Returns the seconds of the loop, and the places of the targets in which some map needs more bits."""
+    jobs, precisions = [target.job for target in targets], [Precision(**own[PRECISION]) for own in found]
+    written = sum(bytes_under(job.folder) for job in jobs)
+    needed = 1.1 * work.maps * sum(own["bytes"] for own in found) - written
+    require_disk(jobs[0].folder, needed, f"The cache of {work.title}")
+    chosen = []
+    for (source, job, earlier), precision in zip(targets, precisions, strict=True):
+        if precision.fitted:
+            progress.listener.note(f"Some maps of {source.label} need more than 8 bits to stay within 1%.")
+        store.create_group(job.folder, classes=index["classes"], source=source.label, bits=precision.bits)
+        same_type = earlier and earlier.artifact.summary[PRECISION]["bits"] == precision.bits
+        chosen.append((source, precision, earlier if same_type else None))
+    parts: dict[str, SharedPart] = {}
     for split in SPLITS:
-        folder, columns = job.folder / split, index["splits"][split]
-        count, views = len(columns["paths"]), work.views if split == "train" else 1
-        shard = store.rows_per_shard(views * channels * height * width * np.dtype(dtype).itemsize)
-        maps = {"image": count, "view": views}
-        store.create_group(folder)
-        chunk = [1, 1, 1] if chunked_by_row(work.source.map_shape) else [1, 1]
-        store.create_array(
-            folder / "features", maps | {"y": height, "x": width, "channel": channels}, dtype, shard, chunk
+        columns, views = index["splits"][split], work.views if split == "train" else 1
+        places = view_places(targets[0].source.preprocessing, split, columns["digests"], views, work.flip)
+        shards = [
+            _create(job.folder / split, source, precision.bits, columns, places)
+            for job, (source, precision, _) in zip(jobs, chosen, strict=True)
+        ]
+        length = max(max(shards), SHARDS_PER_PART * min(shards))
+        for start in range(0, len(places), length):
+            span = places[start : start + length]
+            layers = [Layer(source, own, Reuse.of(earlier, split, start, len(span))) for source, own, earlier in chosen]
+            parts[f"{split}-{start}-{length}"] = partial(_extract_part, work, layers, split, start, span, min(shards))
+    done = spread_together(jobs, f"Extracting {work.title}", parts)
+    outliers = [place for place in range(len(jobs)) if any(part[place][OUTLIER] for part in done)]
+    return sum(part[0]["seconds"] for part in done) / min(jobs[0].runner.slots, len(parts)), outliers
+
+
+def _network(sources: Sequence[Source], job: Job, device: torch.device) -> FastSource:
+    def load() -> FastSource:
+        return FastSource(
+            sources[0].all_features(sources, job.parent(sources[0])), sources[0].preprocessing.size, device
         )
-        for name in ARRAYS[1:]:
-            store.create_array(folder / name, maps | {"channel": channels}, "float32", shard, [1, 1])
-        store.write_array(folder / "labels", np.array(columns["labels"], np.int64), ["image"])
-        store.write_strings(folder / "paths", columns["paths"], "image")
-        places = view_places(work.source, split, columns["digests"], views, work.flip)
-        store.write_array(folder / "crops", places.astype(np.int16), ["image", "view", "top_left_flipped"])
-        for start in range(0, count, SHARDS_PER_PART * shard):
-            span = places[start : start + SHARDS_PER_PART * shard]
-            parts[f"{split}-{start}"] = partial(_extract_part, work, precision, split, start, span)
-    try:
-        done = job.spread(f"Extracting {work.title}", parts)
-    finally:
-        _loaded.clear()
-    if any(part.get(OUTLIER) for part in done):
-        return None
-    return sum(part["seconds"] for part in done) / min(job.runner.slots, len(parts))
+
+    return job.once((device, *(source.key for source in sources)), load)
 
 
-_loaded: dict[object, FastSource] = {}  # The last source, so that a worker loads it once for all its parts.
+def _inherit(earlier: Sequence[Artifact], jobs: Sequence[Job]) -> list[Summary]:
+    """What was measured for the caches whose maps are taken over."""
+    return [
+        {name: one.summary[name] for name in (PRECISION, "shift_error")}
+        | {"bytes": one.manifest["bytes"] / from_record(one.manifest["step"]).maps}
+        for one in earlier
+    ]
 
 
-def _network(work: Extraction, job: Job, device: torch.device) -> FastSource:
-    key = (work.stored.id, work.stored.manifest["weights"], device)
-    if key not in _loaded:
-        _loaded.clear()
-        _loaded[key] = FastSource(work.source.features(work.stored), work.source.preprocessing.size, device)
-    return _loaded[key]
-
-
-def _calibrate(work: Extraction, job: Job) -> Summary:
-    with computing(job.device) as device:
+def _calibrate(work: Extraction, sources: Sequence[Source], jobs: Sequence[Job]) -> list[Summary]:
+    with computing(jobs[0].device) as device:
         pixels = sample_pixels(store.ArrayReader(work.images, "train/pixels"))
-        images = to_images(centre(pixels, work.source.preprocessing), device)
-        network = _network(work, job, device)
-        shifting = shift_error(partial(network, exact=True), pixels, work.source, device)
-        precision = network.calibrate(images, work.bits, work.source.title)
-        codes = precision.code(network(images[::2])).codes.contiguous().cpu().numpy()
-    size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
-    return {"precision": precision._asdict(), "bytes": float(size), "shift_error": shifting}
+        images, network = (
+            to_images(centre(pixels, sources[0].preprocessing), device),
+            _network(sources, jobs[0], device),
+        )
+        shifting = shift_errors(partial(network, exact=True), pixels, sources, device)
+        precisions, found = network.calibrate(images, work.bits, work.title), []
+        for precision, maps, error in zip(precisions, as_tuple(network(images[::2])), shifting, strict=True):
+            codes = precision.code(maps).codes.contiguous().cpu().numpy()
+            size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
+            found.append({PRECISION: precision._asdict(), "bytes": float(size), "shift_error": error})
+    return found
 
 
 def _extract_part(
-    work: Extraction, precision: Precision, split: str, start: int, places: np.ndarray, job: Job
-) -> Summary:
-    outlier = job.scratch / OUTLIER
-    if outlier.exists():
-        return {"seconds": 0, OUTLIER: True}
-    pixels = store.ArrayReader(work.images, f"{split}/pixels")
-    writers = [store.ShardWriter(job.folder, f"{split}/{name}") for name in ARRAYS]
-    views, shard, size = places.shape[1], writers[0].shard_rows, work.source.preprocessing.size
-    channels, height, width = work.source.map_shape
-    with computing(job.device) as device:
-        network = _network(work, job, device)
-        network.lower(precision.exact_share)
-        began = time.perf_counter()
+    work: Extraction, layers: Sequence[Layer], split: str, start: int, places: np.ndarray, block: int,
+    jobs: Sequence[Job],
+) -> list[Summary]:  # fmt: skip
+    """It goes through the ``places`` in blocks of so many images, which divide every shard."""
+    outliers, names = [job.scratch / OUTLIER for job in jobs], [f"{split}/{name}" for name in ARRAYS]
+    pixels, size = store.ArrayReader(work.images, f"{split}/pixels"), layers[0].source.preprocessing.size
+    writers = [[store.RowWriter(job.folder, name, start) for name in names] for job in jobs]
+    views, loading, began = places.shape[1], 0.0, time.perf_counter()
+    with computing(jobs[0].device) as device:
 
-        def read(first: int) -> Tensor:
-            some = places[first : first + shard]
-            images = pixels[start + first : start + first + len(some)]
-            return staged(crop((image for image in images for _ in range(views)), some.reshape(-1, 3), size), device)
+        def read(first: int) -> tuple[np.ndarray, list[list[np.ndarray]], Tensor]:
+            masks, old = zip(*(layer.reuse.read(names, slice(first, first + block)) for layer in layers), strict=True)
+            new = np.any(masks, 0)
+            rows = first + np.flatnonzero(new)
+            images = (image for image in pixels[start + rows] for _ in range(views))
+            return new, list(old), staged(crop(images, places[rows].reshape(-1, 3), size), device)
 
-        firsts = range(0, len(places), shard)
-        for first, crops in zip(firsts, prefetch(read, firsts, int(device.type != "cpu")), strict=True):
-            arrays, within = _code_shard(network, crops, precision, device)
-            if not np.isfinite(arrays[1]).all():
-                raise not_finite(work.source.title)
-            if not within:
-                outlier.touch()
+        for new, old, crops in prefetch(read, range(0, len(places), block), int(device.type != "cpu")):
+            if all(map(Path.exists, outliers)):
                 break
-            shapes = ((height, width, channels), (channels,), (channels,))
-            for writer, array, shape in zip(writers, arrays, shapes, strict=True):
-                writer.write(start + first, array.reshape(-1, views, *shape))
-    files = [file for writer in writers for file in writer.finish()]
-    return {"files": files, "seconds": time.perf_counter() - began, OUTLIER: outlier.exists()}
+            made: list[tuple[list[np.ndarray], bool]] = [([], True)] * len(layers)
+            if new.any():
+                loading -= time.perf_counter()
+                network = _network([layer.source for layer in layers], jobs[0], device)
+                network.lower(max(layer.precision.exact_share for layer in layers))
+                loading += time.perf_counter()
+                made = _code(network, crops, [layer.precision for layer in layers], device)
+            for layer, own, had, (arrays, within), outlier in zip(layers, writers, old, made, outliers, strict=True):
+                if arrays and not np.isfinite(arrays[1]).all():
+                    raise not_finite(layer.source.title)
+                if not within:
+                    outlier.touch()
+                channels, height, width = layer.source.map_shape
+                shapes = ((height, width, channels), (channels,), (channels,))
+                arrays = [array.reshape(-1, views, *shape) for array, shape in zip(arrays, shapes, strict=False)]
+                for writer, rows in zip(own, merged(had, new, arrays), strict=True):
+                    writer.append(rows)
+    files = [[file for writer in own for file in writer.finish()] for own in writers]
+    seconds = time.perf_counter() - began - loading
+    return [
+        {"files": own, "seconds": seconds, OUTLIER: mark.exists()} for own, mark in zip(files, outliers, strict=True)
+    ]
 
 
-def _code_shard(
-    network: FastSource, crops: Tensor, precision: Precision, device: torch.device
-) -> tuple[list[np.ndarray], bool]:
-    """Codes, scales and offsets, and whether every map is within the bound."""
+def _code(
+    network: FastSource, crops: Tensor, precisions: Sequence[Precision], device: torch.device
+) -> list[tuple[list[np.ndarray], bool]]:
+    """For each layer: codes, scales and offsets, and whether every map is within the bound."""
 
-    def code(crops: Tensor, exact: bool) -> list[np.ndarray]:
+    def code(crops: Tensor, exact: bool) -> list[list[np.ndarray]]:
         """Each batch is quantised and checked while it is still in the processor's cache."""
-        shard: list[Tensor] = []
+        layers: list[list[Tensor]] = [[] for _ in precisions]
         batch = network.batch
         for first in range(0, len(crops), batch):
-            maps = network(to_images(crops[first : first + batch], device), exact=exact)
-            coded = precision.code(maps)
-            errors = coded.errors(maps) if precision.room else coded.scale.new_zeros(len(maps))
-            shard = shard or [part.new_empty((len(crops), *part.shape[1:])) for part in (*coded, errors)]
-            for whole, part in zip(shard, (*coded, errors), strict=True):
-                whole[first : first + len(part)] = part
-        return [whole.cpu().numpy() for whole in shard]
+            outputs = as_tuple(network(to_images(crops[first : first + batch], device), exact=exact))
+            for wholes, precision, maps in zip(layers, precisions, outputs, strict=True):
+                coded = precision.code(maps)
+                errors = coded.errors(maps) if precision.room else coded.scale.new_zeros(len(maps))
+                wholes[:] = wholes or [part.new_empty((len(crops), *part.shape[1:])) for part in (*coded, errors)]
+                for whole, part in zip(wholes, (*coded, errors), strict=True):
+                    whole[first : first + len(part)] = part
+        return [[whole.cpu().numpy() for whole in wholes] for wholes in layers]
 
-    shard = _, scale, _, errors = code(crops, False)
+    layers = code(crops, False)
     # In float32 a map does not overflow, and has the whole bound for its quantisation.
-    if (again := (errors > precision.room) | ~np.isfinite(scale).all(1)).any():
-        for whole, part in zip(shard, code(crops[again], True), strict=True):
-            whole[again] = part
-    return shard[:3], errors.max() <= BOUND
+    doubts = [(own[3] > one.room) | ~np.isfinite(own[1]).all(1) for own, one in zip(layers, precisions, strict=True)]
+    if (again := np.any(doubts, 0)).any():
+        for wholes, parts in zip(layers, code(crops[again], True), strict=True):
+            wholes[:] = merged(wholes, again, parts)
+    return [(wholes[:3], wholes[3].max() <= BOUND) for wholes in layers]

@@ -2,7 +2,8 @@
 
 import math
 from bisect import bisect_left
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor, nn
 from cache_tool.cache.quantising import FITTED_ERROR, Coded, quantise
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import Shrinking, inference_batch, training_dtype
-from cache_tool.networks.freezing import folded, lowered, packed, probe, relative_errors
+from cache_tool.networks.freezing import as_tuple, folded, lowered, packed, probe, relative_errors
 from cache_tool.networks.layers import Trunk
 from cache_tool.networks.positions import pick
 from cache_tool.system.store import ArrayReader
@@ -46,6 +47,10 @@ def _low_dtype(device: torch.device) -> torch.dtype:
     return training_dtype(device) if device.type == "cpu" else torch.float16
 
 
+def can_lower(device: torch.device) -> bool:
+    return _low_dtype(device) != torch.float32
+
+
 class FastSource:
     """A source's network, frozen and run at the precision that ``calibrate`` chose."""
 
@@ -76,45 +81,56 @@ class FastSource:
         return self._running(images) if positions is None else pick(self._running(images), positions)
 
     @torch.no_grad()
-    def __call__(self, images: Tensor, positions: Tensor | None = None, *, exact: bool = False) -> Tensor:
-        """Whole maps, or ``pick`` of them."""
+    def __call__(self, images: Tensor, positions: Tensor | None = None, *, exact: bool = False) -> Any:
+        """What the network gives, or ``pick`` of its one map."""
         self._running = self._exact if exact else self._network
         return self._in_pieces(images) if positions is None else self._in_pieces(images, positions)
 
-    def calibrate(self, images: Tensor, bits: int, title: str) -> Precision:
-        """Choose on a sample. 8 bits become 16 if outliers need them; fewer bits are the user's own choice."""
-        truth = self(images, exact=True)
-        if not truth.isfinite().all():
-            raise not_finite(title)
-
-        chosen, quantising = Precision(1.0, bits, 0), float(quantise(truth, max(bits, 8)).errors(truth).max())
-        if bits == 8 and quantising > QUANTISING_BOUND:
-            chosen, quantising = chosen.widened(), FITTED_ERROR
-        room = _left(min(quantising, QUANTISING_BOUND))
+    def settle(self, images: Tensor, truth: Sequence[Tensor], rooms: Sequence[float]) -> tuple[float, Sequence[Tensor]]:
+        """Use as little float32 as keeps each output's error within its room. Returns that share, and the outputs."""
         passed = {1.0: truth}
+
+        def errors(count: int) -> tuple[Sequence[Tensor], list[tuple[Tensor, float]]]:
+            outputs = as_tuple(self(images[:count]))
+            triples = zip(outputs, truth, rooms, strict=True)
+            return outputs, [(relative_errors(made, true[:count]), room) for made, true, room in triples]
 
         def passes(share: float) -> bool:
             try:
                 self.lower(share)
-                if relative_errors(self(images[:2]), truth[:2]).max() > room:  # Most settings fail on two images.
+                if any(error.max() > room for error, room in errors(2)[1]):  # Most settings fail on two images.
                     return False
-                maps = self(images)
+                outputs, found = errors(len(images))
             except RuntimeError:  # This network cannot mix precisions at that point.
                 return False
             # The worst of thousands of maps lies well beyond the worst of the sample.
-            errors = relative_errors(maps, truth)
-            if errors.max() <= 0.8 * room and errors.mean() + 6 * errors.std() <= room:
-                passed[share] = maps
+            if all(error.max() <= 0.8 * room and error.mean() + 6 * error.std() <= room for error, room in found):
+                passed[share] = outputs
             return share in passed
 
-        # Coarse codes would magnify any difference in rounding between extraction and recomputing.
-        if 8 <= bits < 32 and _low_dtype(images.device) != torch.float32:
+        if all(rooms) and can_lower(images.device):
             bisect_left(EXACT_SHARES, True, key=passes)
-        share = min(passed)
-        self.lower(share)
-        rounding = float(relative_errors(passed[share], truth).max())
-        chosen = chosen._replace(exact_share=share, room=_left(rounding) if chosen.bits == 8 else 0)
-        return chosen._replace(error=float(chosen.code(passed[share]).errors(truth).max()))
+        self.lower(min(passed))
+        return min(passed), passed[min(passed)]
+
+    def calibrate(self, images: Tensor, bits: int, title: str) -> list[Precision]:
+        """Choose on a sample, for each map. 8 bits become 16 if outliers need them; fewer are the user's choice."""
+        truth, chosen, rooms = as_tuple(self(images, exact=True)), [], []
+        for maps in truth:
+            if not maps.isfinite().all():
+                raise not_finite(title)
+            precision, quantising = Precision(1.0, bits, 0), float(quantise(maps, max(bits, 8)).errors(maps).max())
+            if bits == 8 and quantising > QUANTISING_BOUND:
+                precision, quantising = precision.widened(), FITTED_ERROR
+            chosen.append(precision)
+            # Coarse codes would magnify any difference in rounding between extraction and recomputing.
+            rooms.append(_left(min(quantising, QUANTISING_BOUND)) if 8 <= bits < 32 else 0)
+        share, outputs = self.settle(images, truth, rooms)
+        for place, (maps, true) in enumerate(zip(outputs, truth, strict=True)):
+            room = _left(float(relative_errors(maps, true).max())) if chosen[place].bits == 8 else 0
+            error = float(chosen[place].code(maps).errors(true).max())
+            chosen[place] = chosen[place]._replace(exact_share=share, room=room, error=error)
+        return chosen
 
 
 def _left(error: float) -> float:

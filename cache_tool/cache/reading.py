@@ -13,7 +13,7 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import open_current
 from cache_tool.cache.quantising import ARRAYS, Coded
 from cache_tool.errors import in_range
-from cache_tool.system.store import ArrayReader
+from cache_tool.system.store import ArrayReader, read_strings
 
 
 class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
@@ -61,11 +61,7 @@ class CachedSplit(torch.utils.data.Dataset[tuple[Tensor, int]]):
     @cached_property
     def paths(self) -> list[str]:
         """Each row's file, relative to the dataset's folder."""
-        import zarr
-
-        for name in ("zarr.json", "c.0"):  # zarr would read a missing chunk as empty strings.
-            self._artifact.file(f"{self._split}/paths/{name}")
-        return np.asarray(zarr.open_array(self._artifact.path / self._split / "paths", mode="r")[:]).tolist()
+        return read_strings(self._artifact.path, f"{self._split}/paths")
 
     def read(self, images: Any, views: Any, rows: np.ndarray | None = None) -> Coded:
         """The stored codes, with the image and view dimensions merged. ``rows`` picks some of each map's."""

@@ -12,6 +12,7 @@ from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import LOADING, Demand, MapRoute, cached_routes, recomputed_route
+from cache_tool.data.reuse import Digests, find_earlier
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset, Images
 from cache_tool.recipe import Recipe
@@ -73,7 +74,7 @@ class Trial:
 class Cache(Step):
     kind = "caches"
     stage = 3
-    optional = on_device = True
+    optional = on_device = bulky = spreads = True
     dataset: Dataset
     source: Source
     views: int
@@ -109,7 +110,8 @@ class Cache(Step):
     def cost(self) -> Cost:
         values = math.prod(self.source.map_shape)
         size = bytes_per_map(self.source.map_shape, self.bits, self.source.density(self.dataset))
-        return Cost(LOADING + self.maps * (self.source.load.inference + 5e-9 * values), self.maps * size)
+        forward = LOADING + self.maps * self.source.load.inference
+        return Cost(forward + self.maps * 5e-9 * values, self.maps * size, forward)
 
     def routes(self, workspace: Workspace, demands: Sequence[Demand], processor: Processor) -> list[MapRoute]:
         found = workspace.find(self)
@@ -119,12 +121,32 @@ class Cache(Step):
             routes.append(recomputed_route(self.source, self.bits, demands, processor))
         return sorted(routes, key=lambda route: route.seconds)
 
-    def build(self, job: Job) -> Summary:
-        from cache_tool.cache.extraction import Extraction, extract_maps
+    @property
+    def group(self) -> str:
+        return f"{self.kind} {self.source.shared_pass} {self.images.key} {self.spec}"
 
-        weights, images = job.parent(self.source), job.parent(self.images).path
-        work = Extraction(self.title, self.source, weights, images, self.views, self.bits, self.flip, self.maps)
-        return extract_maps(work, job.parent(self.dataset).read_json(INDEX), job)
+    def follows(self, recipe: Recipe) -> bool:
+        made = (self.views, self.bits, self.flip)
+        return made == (recipe.views, recipe.bits, recipe.schedule.flip) and self.source.follows(recipe)
+
+    def _digests(self, workspace: Workspace, other: "Cache") -> Digests | None:
+        alike = (other.source.key, other.spec) == (self.source.key, self.spec) and self.images.decodes_like(
+            other.images
+        )
+        return other.dataset.digests(workspace) if alike else None
+
+    @classmethod
+    def build_together(cls, steps: Sequence["Cache"], jobs: Sequence[Job]) -> list[Summary]:
+        from cache_tool.cache.extraction import Extraction, Target, extract_maps
+
+        first, workspace = steps[0], jobs[0].workspace
+        targets = [
+            Target(step.source, job, find_earlier(workspace, step, partial(step._digests, workspace)))
+            for step, job in zip(steps, jobs, strict=True)
+        ]
+        title = first.title + f" and {len(steps) - 1} more layers" * (len(steps) > 1)
+        work = Extraction(title, workspace.get(first.images).path, first.views, first.bits, first.flip, first.maps)
+        return extract_maps(work, targets, workspace.get(first.dataset).read_json(INDEX))
 
 
 def bytes_per_map(shape: Sequence[int], bits: int, density: float) -> float:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cache_tool.networks.architecture import BASE_STRIDE
+from cache_tool.networks.freezing import as_tuple
+from cache_tool.recipe import Preprocessing
 from cache_tool.sources.source import Source
 from cache_tool.training.feeds import Draw, centred, crop, to_images
 
@@ -16,42 +20,49 @@ _STEPS = 1.324717957244746 ** -np.array([1, 2])
 MOST_SHIFT_ERROR = 0.1
 
 
-def view_places(source: Source, split: str, digests: Sequence[str], views: int, flip: bool) -> np.ndarray:
+def view_places(preprocessing: Preprocessing, split: str, digests: Sequence[str], views: int, flip: bool) -> np.ndarray:
     """(image, view, 3): each view's top, left and flip. A test image has its centre crop.
 
     A training image's places depend on its content alone. Shifts reach only crops that are whole positions
-    away, so the views are spread evenly over the pixels of one position. Every second one is flipped.
+    away, so the views are spread evenly over the pixels of one of a base's positions. All layers of a backbone
+    get those views too, so that one forward pass serves them. Every second view is flipped.
     """
     if split == "test":
-        return centred(len(digests), source.preprocessing)[:, None]
+        return centred(len(digests), preprocessing)[:, None]
     starts = np.frombuffer(bytes.fromhex("".join(digest[:16] for digest in digests)), np.uint8).reshape(-1, 2, 2, 2)
     turn, flipped = np.divmod(np.arange(views), 1 + flip)
     within = ((starts[:, flipped, 0] + 0.5) / 256 + turn[:, None] * _STEPS) % 1
     among = ((starts[:, flipped, 1] + 0.5) / 256 + turn[:, None] * _STEPS[::-1]) % 1
-    slack = source.preprocessing.slack
-    pixel = (within * min(source.stride, slack + 1)).astype(int)
-    position = (among * ((slack - pixel) // source.stride + 1)).astype(int)
-    return np.dstack([pixel + source.stride * position, np.broadcast_to(flipped, pixel.shape[:2])])
+    slack = preprocessing.slack
+    pixel = (within * min(BASE_STRIDE, slack + 1)).astype(int)
+    position = (among * ((slack - pixel) // BASE_STRIDE + 1)).astype(int)
+    return np.dstack([pixel + BASE_STRIDE * position, np.broadcast_to(flipped, pixel.shape[:2])])
 
 
-def shift_error(network: Callable[[Tensor], Tensor], pixels: np.ndarray, source: Source, device: torch.device) -> float:
-    """How far a map that is shifted by one position is from the map of the shifted crop.
+def shift_errors(
+    network: Callable[[Tensor], Any], pixels: np.ndarray, sources: Sequence[Source], device: torch.device
+) -> list[float]:
+    """For each of the network's maps, how far a shift by one position is from the map of the shifted crop.
 
     It is 0 if they are equal, and 1 if shifting does no better than leaving the map where it is. Only the middle
     counts: zero padding disturbs the edges of any map, but vectors that carry their position differ everywhere.
     """
-    size, stride, slack = source.preprocessing.size, source.stride, source.preprocessing.slack
-    if slack < stride or min(source.map_shape[1:]) < 4:
-        return 1.0
-    start = (slack - stride) // 2
-    before, after = (
-        network(to_images(crop(pixels, np.tile([place, place, 0], (len(pixels), 1)), size), device)).float()
-        for place in (start, start + stride)
-    )
-    edge = min(source.map_shape[1:]) // 4
-    middle = (..., slice(edge, -edge), slice(edge, -edge))
-    shifted, unmoved = (float((maps - after)[middle].norm()) for maps in (before.roll((-1, -1), (2, 3)), before))
-    return shifted / unmoved if unmoved > 0 else 1.0
+    size, slack = sources[0].preprocessing.size, sources[0].preprocessing.slack
+
+    @cache
+    def maps_at(place: int) -> tuple[Tensor, ...]:
+        return as_tuple(network(to_images(crop(pixels, np.tile([place, place, 0], (len(pixels), 1)), size), device)))
+
+    def error(place: int, source: Source) -> float:
+        if slack < source.stride or min(source.map_shape[1:]) < 4:
+            return 1.0
+        start, edge = (slack - source.stride) // 2, min(source.map_shape[1:]) // 4
+        before, after = (maps_at(corner)[place].float() for corner in (start, start + source.stride))
+        middle = (..., slice(edge, -edge), slice(edge, -edge))
+        shifted, unmoved = (float((maps - after)[middle].norm()) for maps in (before.roll((-1, -1), (2, 3)), before))
+        return shifted / unmoved if unmoved > 0 else 1.0
+
+    return [error(place, source) for place, source in enumerate(sources)]
 
 
 def shifted_lines(side: int, moves: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cli.terminal import print_json
 from cache_tool.data.config import DataOptions
 from cache_tool.errors import KEYWORDS
-from cache_tool.experiments.options import Options, SweepOptions
+from cache_tool.experiments.options import NetworkOptions, Options, SweepOptions
 from cache_tool.public import described_arguments
 
 _ARGUMENTS = ("name", "path", "images", "image")  # Unless they are keyword-only.
@@ -20,7 +20,13 @@ _REPEATABLE = ("erf", "backbone", "layer", "reference")
 _FLAGS = {keyword: f"--{flag}" for flag, keyword in KEYWORDS.items()}
 _FLAGS["drop_caches"] = "--drop-caches/--keep-caches"
 _SHORT = {"yes": ["-y"]}
-_PANELS = {"Hardware": ComputeOptions, "Networks": Options, "Follow-ups": SweepOptions, "Recipe": DataOptions}
+_PANELS = {
+    "Hardware": ComputeOptions,
+    "Networks": Options,
+    "Trained bases": NetworkOptions,
+    "Follow-ups": SweepOptions,
+    "Recipe": DataOptions,
+}
 _SHARED: dict[str, tuple[Any, Any]] = {
     "workspace": (
         Annotated[Path | None, Option(help="Default: $CACHETOOL_WORKSPACE, or ./cachetool-workspace.")],
@@ -39,7 +45,7 @@ def _parameter(given: inspect.Parameter, about: str) -> inspect.Parameter:
     kinds = get_args(given.annotation) or (given.annotation,)
     kind: Any = next((kind for kind in (str, float, int, bool) if kind in kinds), str)
     if name in _REPEATABLE and given.kind == given.KEYWORD_ONLY:
-        kind, default = list[str], None
+        kind, default = list[str], default if default is given.empty else None
     flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
     flag += f"/--no-{flag[2:]}" if kind is bool and default is not False and "/" not in flag else ""
     panel = next((title for title, options in _PANELS.items() if about in _descriptions(options)), None)

@@ -208,3 +208,13 @@ def verified(found: Found) -> None:
 
 def removed(found: Found) -> None:
     say(f"Removed {found['name']} ({progress.size(found['bytes'])})." if found["removed"] else "Nothing was removed.")
+
+
+def pruned(found: Found) -> None:
+    count = len(found["rows"])
+    say(f"Freed {progress.size(found['bytes'])}, in {count} artifacts." if count else "Nothing was removed.")
+
+
+def features(artifact: Artifact) -> None:
+    table([row | {"shape": " x ".join(map(str, row["shape"]))} for row in artifact.rows])
+    say(f"Features: {artifact.summary['output'] or artifact.path}")

@@ -7,10 +7,10 @@ from typer import confirm
 
 import cache_tool
 from cache_tool import progress
-from cache_tool.artifacts.repair import SETTLED
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cli.terminal import tell
 from cache_tool.errors import InputError
+from cache_tool.upkeep.repair import SETTLED
 
 
 def verify(workspace: Workspace, *, repair: bool = True, device: str = "auto") -> Any:
@@ -49,3 +49,18 @@ def remove(workspace: Workspace, name: str, *, yes: bool = False) -> Any:
         return _agreed(f"Remove {row['name']} ({progress.size(row['bytes'])})?", yes, lists)
 
     return cache_tool.remove(workspace, name, ask)
+
+
+def prune(workspace: Workspace, *, all: bool = False, yes: bool = False) -> Any:
+    """Free the caches and decoded images that no current recipe uses, after showing them.
+
+    Args:
+        all: Frees every large artifact that can be made again without training, which leaves a workspace to archive.
+        yes: Does not ask.
+    """
+
+    def ask(rows: list[dict[str, Any]]) -> bool:
+        names = [f"{row['name']} ({progress.size(row['bytes'])}, {row['state']})" for row in rows]
+        return _agreed(f"Free {progress.size(sum(row['bytes'] for row in rows))}?", yes, {"These can go:": names})
+
+    return cache_tool.prune(workspace, all=all, confirm=ask)

@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from cache_tool.data.decoding import decoded
+from cache_tool.data.listing import Files
 from cache_tool.recipe import Preprocessing
 from cache_tool.system.store import ArrayReader
 
@@ -20,12 +22,6 @@ def centre_crops(images: Path, rows: Sequence[int], preprocessing: Preprocessing
     return centre(ArrayReader(images, "test/pixels")[np.array(rows, np.int64)], preprocessing)
 
 
-def file_crops(
-    file: Path, digest: str, preprocessing: Preprocessing, scale: Sequence[float], rows: Sequence[int]
-) -> np.ndarray:
-    from cache_tool.data.decoding import read_unchanged
-    from cache_tool.data.depth import value_range
-    from cache_tool.data.pictures import inspect
-
-    scale = scale or value_range([inspect(str(file)).extent])
-    return centre(read_unchanged(file, digest, preprocessing, scale), preprocessing)[None]
+def file_crops(files: Files, rows: Sequence[int], preprocessing: Preprocessing) -> np.ndarray:
+    """The same for some of the files."""
+    return centre(decoded(files.take(rows), preprocessing), preprocessing)

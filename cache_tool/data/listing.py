@@ -3,7 +3,7 @@
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -29,6 +29,23 @@ class Entry(NamedTuple):
     label: str
     split: str = ""  # "train", "test", or empty where the split is ours to make.
     group: str = ""
+
+
+class Files(NamedTuple):
+    """Some image files, as they were when they were checked."""
+
+    root: str
+    paths: Sequence[str]
+    digests: Sequence[str]
+    value_range: Sequence[float] = ()  # Black and white in the deep ones.
+
+    def take(self, rows: Collection[int]) -> "Files":
+        return self._replace(paths=[self.paths[n] for n in rows], digests=[self.digests[n] for n in rows])
+
+    def pieces(self, size: int) -> "Iterator[tuple[int, Files]]":
+        """Runs of so many files, each with its first row."""
+        rows = range(len(self.paths))
+        return ((start, self.take(rows[start : start + size])) for start in rows[::size])
 
 
 @dataclass

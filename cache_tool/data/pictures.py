@@ -92,7 +92,7 @@ def decode(content: bytes, preprocessing: Preprocessing, value_range: Sequence[f
         image = image.resize((side, side), resample, (left, top, left + short, top + short))
     else:  # The pixels of torchvision's Resize and CenterCrop, which is also what timm uses.
         across, down = (side if preprocessing.squash else int(side * length / short) for length in (width, height))
-        left, top = (round((n - preprocessing.size) / 2) - preprocessing.margin for n in (across, down))
+        left, top = (preprocessing.start(n) - preprocessing.margin for n in (across, down))
         image = image.resize((across, down), resample).crop((left, top, left + side, top + side))
     return np.asarray(image.convert("RGB"))
 

@@ -204,12 +204,8 @@ def _rescan(
                 f"Images of {name} are gone ({len(gone):,}, such as {gone[0]}). Restore them, or run `{again}` "
                 "to go on without them."
             )
-    problems = [f"  {listing.root / path}: {seen.problem}" for path, seen in sorted(files.items()) if seen.problem]
-    if problems and not entry.skip_unreadable:
-        raise InputError(
-            "\n".join([f"These images cannot be read ({len(problems):,}):", *problems])
-            + f"\nRepair or delete them, or leave them out with `{again} --skip-unreadable`."
-        )
+    if not entry.skip_unreadable:
+        scanning.refuse_unreadable(listing.root, files, f"`{again} --skip-unreadable`")
     scanning.assign_sides(listing, files, earlier)
     scan = Scan(str(listing.root), scanning.signature(listing, stamps, entry.skip_unreadable), files, {})
     scan.value_range = value_range(seen.extent for seen in files.values() if seen.side)

@@ -128,6 +128,12 @@ def inspect_files(listing: Listing, stamps: Sequence[str | None], earlier: Scan 
     return files
 
 
+def refuse_unreadable(root: Path, files: dict[str, Seen], option: str) -> None:
+    if problems := [f"  {root / path}: {seen.problem}" for path, seen in sorted(files.items()) if seen.problem]:
+        advice = "Repair or delete them" + f", or leave them out with {option}" * bool(option)
+        raise InputError("\n".join([f"These images cannot be read ({len(problems):,}):", *problems, f"{advice}."]))
+
+
 def assign_sides(listing: Listing, files: dict[str, Seen], earlier: Scan | None) -> None:
     """Give each readable file its label and side, and refuse a dataset that cannot be trained and tested."""
     entries = [entry for entry in listing.entries if not files[entry.path].problem]

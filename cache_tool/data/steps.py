@@ -1,15 +1,19 @@
-"""The first two artifacts: a dataset's index, and its decoded images."""
+"""The artifacts of images: a dataset's index, its decoded images, and a set that is only looked at."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.listing import Files
+from cache_tool.data.reuse import Digests, find_earlier
 from cache_tool.data.scanning import INDEX, Scan
 from cache_tool.errors import CachetoolError
-from cache_tool.recipe import Preprocessing
+from cache_tool.recipe import Preprocessing, Recipe
 from cache_tool.system.files import fingerprint, write_json
 
 
@@ -53,6 +57,14 @@ class Dataset(Step):
     def cost(self) -> Cost:
         return Cost(0.1, 80 * (self.train + self.test))
 
+    def lost_input(self, workspace: Workspace) -> str:
+        scan = Scan.load(workspace, self.name)
+        there = scan and all(Path(scan.root, path).exists() for path, seen in scan.files.items() if seen.side)
+        return "" if there else f"images of {self.name} are gone"
+
+    def digests(self, workspace: Workspace) -> Digests:
+        return {name: split["digests"] for name, split in workspace.get(self).read_json(INDEX)["splits"].items()}
+
     def build(self, job: Job) -> Summary:
         scan = Scan.load(job.workspace, self.name)
         index = scan.index() if scan else None
@@ -65,6 +77,7 @@ class Dataset(Step):
 @dataclass(frozen=True)
 class Images(Step):
     kind = "images"
+    bulky = True
     stage = 1
     dataset: Dataset
     preprocessing: Preprocessing
@@ -86,8 +99,16 @@ class Images(Step):
         spec = asdict(self.preprocessing)
         if self.preprocessing.square_first:  # Then the size has no effect on what is stored.
             spec["size"] = None
-        unused = {"pad", "squash"} if self.preprocessing.square_first else {"pad"}
+        unused = {"pad", "round_down", *(["squash"] if self.preprocessing.square_first else [])}
         return {name: value for name, value in spec.items() if value or name not in unused}
+
+    def decodes_like(self, other: "Images") -> bool:
+        return (self.spec, tuple(self.dataset.value_range)) == (other.spec, tuple(other.dataset.value_range))
+
+    def follows(self, recipe: Recipe) -> bool:
+        if self.preprocessing.square_first:
+            return self.spec == Images(self.dataset, recipe.preprocessing).spec
+        return self.preprocessing.pad == recipe.preprocessing.pad  # A backbone decides the rest.
 
     @property
     def cost(self) -> Cost:
@@ -98,5 +119,48 @@ class Images(Step):
     def build(self, job: Job) -> Summary:
         from cache_tool.data.decoding import decode_dataset
 
-        index = job.parent(self.dataset).read_json(INDEX)
-        return decode_dataset(self.dataset.name, index, self.preprocessing, job)
+        def digests(other: Images) -> Digests | None:
+            return other.dataset.digests(job.workspace) if self.decodes_like(other) else None
+
+        index, earlier = job.parent(self.dataset).read_json(INDEX), find_earlier(job.workspace, self, digests)
+        return decode_dataset(self.dataset.name, index, self.preprocessing, earlier, job)
+
+
+@dataclass(frozen=True)
+class ImageSet(Step):
+    """Images that are only looked at, in one order, with whatever labels they have. It needs no split or classes."""
+
+    kind = "imagesets"
+    stage = 0
+
+    name: str  # As commands take it.
+    root: str
+    content: str
+    count: int
+    index: dict[str, Any] | None = field(default=None, compare=False)
+
+    @property
+    def title(self) -> str:
+        return self.name
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"content": self.content}
+
+    def files(self, workspace: Workspace) -> Files:
+        index = workspace.get(self).read_json(INDEX)
+        return Files(self.root, index["paths"], index["digests"], index["range"])
+
+    def lost_input(self, workspace: Workspace) -> str:
+        there = workspace.find(self) and all(Path(self.root, path).exists() for path in self.files(workspace).paths)
+        return "" if there else f"images of {self.name} are gone"
+
+    def labels(self, workspace: Workspace) -> list[str]:
+        """Each image's class, or empty text."""
+        return workspace.get(self).read_json(INDEX)["labels"]
+
+    def build(self, job: Job) -> Summary:
+        if self.index is None:
+            raise CachetoolError(f"Only the command that listed the images of {self.name} can list them again.")
+        write_json(job.folder / INDEX, self.index)
+        return {}

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from cache_tool.data.listing import Entry, Listing, class_name, held_out, role
@@ -21,15 +22,15 @@ _HEADINGS = {
 }  # fmt: skip
 
 
-def _table(path: Path) -> tuple[dict[str, int], Lines]:
+def _table(path: Path, needed: Sequence[str]) -> tuple[dict[str, int], Lines]:
     """The columns' places, and the rows from the header on. Anything above the header is a title."""
     headers = []
     for rows in readings(path):
         for index, (_, cells) in enumerate(rows[:100]):
             words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
             named = {name: next((h for h in headings if h in words), "") for name, headings in _HEADINGS.items()}
-            if named["path"] and named["label"]:
-                rank = sum(_HEADINGS[name].index(named[name]) for name in ("path", "label"))
+            if all(named[name] for name in needed):
+                rank = sum(_HEADINGS[name].index(named[name]) if named[name] else 99 for name in ("path", "label"))
                 headers.append((rank, index, rows, words, {name: word for name, word in named.items() if word}))
         if headers:  # A title may have such words too, and then stands above another row that has.
             below = {index - 1: words for _, index, _, words, _ in headers}
@@ -38,11 +39,15 @@ def _table(path: Path) -> tuple[dict[str, int], Lines]:
             if twice := [word for word in named.values() if words.count(word) > 1]:
                 raise InputError(f"{path}, line {rows[index][0]}: two columns are called {twice[0]!r}. Rename one.")
             return {name: words.index(word) for name, word in named.items()}, rows[index:]
-    raise InputError(f"{path} needs a header row with the columns path and label, and optionally split and group.")
+    optional = "split and group" if "label" in needed else "label"
+    raise InputError(f"{path} needs a header row with the columns {' and '.join(needed)}, and optionally {optional}.")
 
 
-def read_table(path: Path) -> Listing:
-    columns, ((_, header), *rows) = _table(path)
+def read_table(path: Path, *, dataset: bool = True) -> Listing:
+    """Unless it is a ``dataset``, labels are optional and splits are ignored."""
+    needed = ("path", "label") if dataset else ("path",)
+    columns, ((_, header), *rows) = _table(path, needed)
+    columns = {name: place for name, place in columns.items() if dataset or name in ("path", "label")}
     listing = Listing(path.parent, "CSV")
     listed: list[tuple[int, Entry]] = []
     spellings: dict[tuple[str, str], str] = {}
@@ -53,7 +58,7 @@ def read_table(path: Path) -> Listing:
         if any(cells[len(header) :]):
             raise InputError(f"{where} has more cells than the header. Put quotes around text that has a separator.")
         row = {name: cells[place] if place < len(cells) else "" for name, place in columns.items()}
-        if empty := [name for name in ("path", "label") if not row[name]]:
+        if empty := [name for name in needed if not row[name]]:
             raise InputError(f"{where} has no {empty[0]}.")
         if row.get("split") and role(row["split"]) is None:
             one_of(f"{where}: the split", row["split"], ("train", "val", "test"))

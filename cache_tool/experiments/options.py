@@ -19,33 +19,40 @@ if TYPE_CHECKING:
     BackboneName = str | nn.Module | Callable[[], nn.Module]
 
 MOST_SETTINGS = 1000
+Names = str | Sequence[str]
 Numbers = float | str | Sequence[float] | None
 
 
-class BaseOptions(ComputeOptions, total=False):
+class OneSeedOptions(TypedDict, total=False):
     erf: Annotated[
         int | str | Sequence[int | str] | None,
         "The bases, by receptive field: one or more of 11, 23, 47, 95 and 227. 11-wide is the wide control.",
     ]
     seed: Annotated[int | None, "One seed. The default is 0."]
+
+
+class BaseOptions(OneSeedOptions, ComputeOptions, total=False):
     seeds: Annotated[int | None, "Runs seeds 0 to N-1, each with its own base."]
 
 
-class _Chosen(TypedDict, total=False):
+class _Backbones(TypedDict, total=False):
     backbone: Annotated[
         "BackboneName | Sequence[BackboneName] | None",
-        "Pretrained networks: timm:NAME, torchvision:NAME or MODULE:FACTORY. Python also takes a module.",
+        "Pretrained networks: timm:NAME, torchvision:NAME, hf:NAME or MODULE:FACTORY. Python also takes a module.",
     ]
-    layer: Annotated[str | Sequence[str] | None, "Layers, by the names that `cachetool layers` lists."]
     weights: Annotated[str | Path | None, "Your own checkpoint for the backbone."]
 
 
-class BackboneOptions(_Chosen, InputOptions, total=False):
+class BackboneOptions(_Backbones, InputOptions, total=False):
     pass
+
+
+class NetworkOptions(BackboneOptions, OneSeedOptions, ComputeOptions, total=False):
+    dataset: Annotated[str | Path | None, "The dataset of a trained base, in place of a backbone or beside one."]
 
 
 class Options(BaseOptions, BackboneOptions, total=False):
-    pass
+    layer: Annotated[Names | None, "The backbone's layers, as `cachetool layers` lists them, or all."]
 
 
 class TrainingOptions(Options, total=False):

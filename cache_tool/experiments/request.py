@@ -16,6 +16,7 @@ from cache_tool.backbones.registry import OPTIONS as BACKBONE_OPTIONS
 from cache_tool.backbones.registry import open_backbones
 from cache_tool.cache.steps import Trial
 from cache_tool.data.registry import open_dataset
+from cache_tool.data.scanning import INDEX
 from cache_tool.errors import InputError
 from cache_tool.experiments.options import Options, SweepOptions, chosen_seeds, flag, followup_settings, listed
 from cache_tool.networks.architecture import KERNELS, matched_width
@@ -89,6 +90,9 @@ class Request:
             values = {name: "/".join(map(str, distinct(options, name))) for name in names}
             lines.append(f"Follow-ups: {describe(values)}")
         return "\n".join(lines)
+
+    def class_names(self) -> list[str]:
+        return build(self.workspace, [self.trials[0].dataset], quiet=True)[0].read_json(INDEX)["classes"]
 
     def build(self, steps: Sequence[Step], **options: Any) -> list[Artifact]:
         return build(self.workspace, steps, self.compute, preamble=self.preamble, **options)

@@ -43,7 +43,7 @@ def trial_arguments(trials: Sequence[Trial]) -> dict[str, Any]:
     seeds = sorted({trial.seed for trial in trials})
     arguments: dict[str, Any] = {"dataset": trials[0].dataset.name}
     arguments |= joined_arguments([own[0].source.arguments for own in by_source(trials).values()])
-    arguments |= {"seed": seeds[0]} if len(seeds) == 1 else {"seeds": len(seeds)}
+    arguments |= {"seed": seeds[0]} if len(seeds) == 1 else {"seed": "", "seeds": len(seeds)}
     options = [trial.training.options() for trial in trials]
     for name in dict.fromkeys(name for trial in trials for name in trial.own_options()):
         first, *others = values = distinct(options, name)

@@ -56,17 +56,19 @@ def inference_batch(device: torch.device, size: int) -> int:
 
 
 class Shrinking:
-    """A function of batches, which halves them for good whenever the device runs out of memory."""
+    """A function of batches, which halves them for good when memory runs out. It may give a tuple of tensors."""
 
-    def __init__(self, function: Callable[..., Tensor], batch: int = 1 << 30) -> None:
+    def __init__(self, function: Callable[..., Any], batch: int = 1 << 30) -> None:
         self._function, self.batch = function, batch
 
-    def __call__(self, *given: Tensor) -> Tensor:
+    def __call__(self, *given: Tensor) -> Any:
         while True:
             pieces = -(-len(given[0]) // self.batch)
             try:
                 made = [self._function(*some) for some in zip(*(whole.chunk(pieces) for whole in given), strict=True)]
-                return torch.cat(made) if len(made) > 1 else made[0]
+                if len(made) == 1:
+                    return made[0]
+                return tuple(map(torch.cat, zip(*made, strict=True))) if isinstance(made[0], tuple) else torch.cat(made)
             except RuntimeError as error:
                 if "out of memory" not in str(error) or min(self.batch, len(given[0])) == 1:
                     raise

@@ -20,6 +20,10 @@ def probe(shape: tuple[int, ...]) -> Tensor:
     return torch.rand(shape, generator=torch.Generator().manual_seed(0))
 
 
+def as_tuple(outputs: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+    return outputs if isinstance(outputs, tuple) else (outputs,)
+
+
 def relative_errors(values: Tensor, truth: Tensor) -> Tensor:
     """Each image's relative L2 error. It is infinite where ``values`` are not finite."""
     truth = truth.float()
@@ -48,7 +52,8 @@ def _if_same(candidate: nn.Module, network: nn.Module, example: Tensor) -> nn.Mo
     """A rewritten network, provided that it runs and gives the same output. Any module may come here."""
     rounding = max(torch.finfo(weight.dtype).eps for weight in (example, *network.parameters()))
     try:
-        error = relative_errors(candidate(example), network(example)).max()
+        pairs = zip(as_tuple(candidate(example)), as_tuple(network(example)), strict=True)
+        error = max(relative_errors(*pair).max() for pair in pairs)
         same = bool(error < max(1e-3, 10 * rounding))
     except (RuntimeError, AttributeError, TypeError):
         same = False
@@ -61,12 +66,13 @@ def folded(network: nn.Module, example: Tensor) -> nn.Module:
     network = clone(network).to(example.device).eval().requires_grad_(False)
     candidate = copy.deepcopy(network)
     calls = _calls(candidate, example)
+    tapped = getattr(candidate, "tapped", ())  # Layers whose own outputs are wanted.
     uses = Counter(name for name, *_ in calls)
     makers = {id(made): (name, layer) for name, layer, _, made in calls if isinstance(layer, nn.Conv2d)}
     for name, norm, given, _ in calls:
         if isinstance(norm, nn.BatchNorm2d) and norm.running_mean is not None and id(given) in makers:
             conv_name, conv = makers[id(given)]
-            if uses[name] == uses[conv_name] == 1:
+            if uses[name] == uses[conv_name] == 1 and conv not in tapped:
                 candidate.set_submodule(conv_name, fuse_conv_bn_eval(conv, norm))
                 candidate.set_submodule(name, nn.Identity())
     for layer in candidate.modules():

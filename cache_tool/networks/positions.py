@@ -51,3 +51,8 @@ def _lines(side: int, stride: int, kernel: int, device: torch.device) -> Tensor:
 def pool(maps: Tensor) -> Tensor:
     """Global average pooling. ``mean`` would divide the gradient after expanding it, into the wrong layout."""
     return as_vectors(maps).sum(1) / (maps.shape[2] * maps.shape[3])
+
+
+def permute(maps: Tensor, orders: Tensor) -> Tensor:
+    """Maps whose flat position ``i`` has the vector from position ``orders[n, i]``."""
+    return pick(maps, orders)[:, :, 0].unflatten(2, maps.shape[2:])

@@ -95,6 +95,16 @@ class Source(Step):
         """The eval-mode network from (N, 3, size, size) RGB in [0, 1] to (N, channels, height, width)."""
         raise NotImplementedError
 
+    @property
+    def shared_pass(self) -> str:
+        """Sources that agree in this come from one forward pass."""
+        return self.key
+
+    @classmethod
+    def all_features(cls, sources: Sequence[Any], artifact: Artifact) -> "nn.Module":
+        """``features`` of sources that share their pass, given the first's artifact. Several maps come as a tuple."""
+        return sources[0].features(artifact)
+
     def describe_input(self, workspace: Workspace) -> str:
         """A line on the pixels that it gets, unless the recipe says that."""
         return ""
@@ -109,7 +119,7 @@ class Source(Step):
 
 def joined_arguments(sources: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """The options that name several sources, from the ``arguments`` of each."""
-    joined = {name: value for own in reversed(sources) for name, value in own.items() if name != "seed"}
+    joined = {name: value for own in reversed(sources) for name, value in own.items()}
     for name in {"erf", "backbone", "layer"} & set(joined):
         values = [str(own[name]) for own in sources if name in own]
         joined[name] = ",".join(values if len(set(values)) > 1 else values[:1])

@@ -33,6 +33,11 @@ def rows_per_shard(row_bytes: int) -> int:
     return max(1, min(256, SHARD_BYTES // row_bytes))
 
 
+def nested_rows(row_bytes: int, arrays: int = 1) -> int:
+    """Rows in a shard of one of several arrays that are filled together. Powers of two divide each other."""
+    return 1 << rows_per_shard(row_bytes * max(1, arrays // 4)).bit_length() - 1
+
+
 def create_group(path: Path, **attributes: Any) -> None:
     write_json(path / "zarr.json", {"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
@@ -92,6 +97,17 @@ def write_strings(path: Path, values: Sequence[str], dimension: str) -> None:
     array[:] = np.array([as_text(value) for value in values], dtype=object)
 
 
+def read_strings(artifact: Path, name: str) -> list[str]:
+    import zarr
+
+    if not (artifact / name / "c.0").is_file():  # zarr would read a missing chunk as empty strings.
+        raise damaged(artifact, f"{name}/c.0 is missing")
+    try:
+        return np.asarray(zarr.open_array(artifact / name, mode="r")[:]).tolist()
+    except (ValueError, FileNotFoundError) as error:
+        raise damaged(artifact, f"{name} has changed") from error
+
+
 @cache
 def _context(threads: int) -> ts.Context:
     return ts.Context({"data_copy_concurrency": {"limit": threads}, "file_io_concurrency": {"limit": max(4, threads)}})
@@ -145,6 +161,28 @@ class ShardWriter:
             with _system_errors(self._folder / self._name):
                 pending.commit.result()
         return self._files
+
+
+class RowWriter:
+    """Takes consecutive rows in pieces that divide a shard, from the start of one."""
+
+    def __init__(self, folder: Path, name: str, start: int) -> None:
+        self._shards, self._start, self._held = ShardWriter(folder, name), start, list[np.ndarray]()
+
+    def append(self, rows: np.ndarray) -> None:
+        self._held.append(rows)
+        if sum(map(len, self._held)) == self._shards.shard_rows:
+            self._write()
+
+    def _write(self) -> None:
+        rows = np.concatenate(self._held) if len(self._held) > 1 else self._held[0]
+        self._shards.write(self._start, rows)
+        self._start, self._held = self._start + len(rows), []
+
+    def finish(self) -> list[str]:
+        if self._held:
+            self._write()
+        return self._shards.finish()
 
 
 class ArrayReader:

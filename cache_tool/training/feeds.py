@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cache_tool.data.centres import file_crops
+from cache_tool.data.listing import Files
 from cache_tool.data.splitting import SPLITS
 from cache_tool.networks.devices import send, staged
 from cache_tool.recipe import Preprocessing
@@ -92,3 +94,12 @@ class ImageFeed:
 
         for pixels in prefetch(read, draws, self._threads):
             yield to_images(pixels, self._device)
+
+
+def file_batches(files: Files, preprocessing: Preprocessing, batch: int, device: torch.device) -> Iterator[Tensor]:
+    """The files' centre crops, in order. Decoding beside a CPU's forward pass would only stall its threads."""
+    rows, size = range(len(files.paths)), batch * -(-32 // batch)
+    runs = (rows[start : start + size] for start in rows[::size])
+    for pixels in prefetch(lambda run: file_crops(files, run, preprocessing), runs, int(device.type != "cpu")):
+        for start in range(0, len(pixels), batch):
+            yield to_images(pixels[start : start + batch], device)

@@ -95,7 +95,7 @@ def test_a_wrapper_that_normalises_gets_plain_pixels_and_adds_nothing_to_its_key
     [lambda: nn.Sequential(*list(resnet().children())[:5]), lambda: torchvision.models.vgg.make_layers([64, 64])],
 )
 def test_a_librarys_parts_without_its_normalisation_need_the_users_word(workspace, photos, make):
-    with pytest.raises(InputError, match="--mean"):
+    with pytest.raises(InputError, match="`mean`"):
         source(workspace, make, "0")
     assert source(workspace, make, "0", mean=0, std=1).preprocessing.size == 32
 
@@ -267,7 +267,7 @@ def test_numpy_1_scalars_load_and_networks_are_chosen_by_key(workspace, photos, 
     for key, model in (("student", student), ("teacher", teacher)):
         found = maps(workspace, small, "features", images, weights=tmp_path / "w.pt", weights_key=key)
         torch.testing.assert_close(found, model.features(images))
-    with pytest.raises(InputError, match="--weights-key"):
+    with pytest.raises(InputError, match="`weights_key`"):
         source(workspace, small, "features", weights=tmp_path / "w.pt")
     with pytest.raises(InputError, match="in the classifier"):
         source(workspace, small, "classifier.0", weights=tmp_path / "w.pt", weights_key="teacher")

@@ -15,7 +15,7 @@ import followup
 from cache_tool import CachetoolError, InputError
 from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.experiments.request import Request
-from tests.kit import centre_crops, relative_error, run_json, tree
+from tests.kit import centre_crops, hooked, relative_error, run_json, tree
 
 
 @pytest.fixture
@@ -33,13 +33,6 @@ def saved(model, path):
             layer.running_mean.normal_(0, 0.1)
     torch.save({"epoch": 3, "state_dict": {f"module.{k}": v for k, v in model.state_dict().items()}}, path)
     return path
-
-
-def output(model, layer, images):
-    kept = []
-    with model.get_submodule(layer).register_forward_hook(lambda *call: kept.append(call[2].clone())), torch.no_grad():
-        model.eval()(images)
-    return kept[0]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +58,9 @@ def test_cached_maps_are_the_librarys_own_features(workspace, photos, tmp_path, 
         )
     weights = saved(model, tmp_path / "w.pt")
     test = cache_tool.open_cache(cache_tool.extract(workspace, "p", backbone=name, layer=layer, weights=weights)).test
-    truth = to_grid(output(model, layer, torch.stack([transform(Image.open(photos / path)) for path in test.paths])))
+    truth = to_grid(
+        hooked(model.eval(), [layer], torch.stack([transform(Image.open(photos / path)) for path in test.paths]))[layer]
+    )
     assert test[0][0].shape == truth.shape[1:]
     assert relative_error(torch.stack([maps for maps, _ in test]), truth) < 0.01
 
@@ -184,9 +179,9 @@ def test_checkpoints_load_without_running_code_and_must_fit(tmp_path, capsys):
     assert "code ran" not in capsys.readouterr().out
 
 
-def test_a_missing_timm_or_layer_says_what_to_do(trained, monkeypatch):
+def test_a_missing_library_or_layer_says_what_to_do(trained, monkeypatch):
     with pytest.raises(InputError, match="Did you mean second"):
         cache_tool.extract(trained, "tiny", backbone=Own, layer="secnd")
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(CachetoolError, match=r'pip install ".\[timm\]"'):
-        cache_tool.list_layers(trained, "timm:resnet18")
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(CachetoolError, match=r'pip install ".\[transformers\]"'):
+        cache_tool.list_layers(trained, "hf:some/model")

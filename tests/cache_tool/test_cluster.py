@@ -198,7 +198,7 @@ def test_a_client_need_not_see_the_files_that_workers_have_just_written(trained,
     listed = cache_tool.artifacts.job.files_under
     theirs = ("features/c.", "scale/c.", "offset/c.", "weights", "curve", "predictions", "permutation")
     # Only the client is patched. Its workers are other processes.
-    monkeypatch.setattr(Job, "_finished", lambda self, name: None)
+    monkeypatch.setattr(Job, "finished", lambda self, name: None)
     monkeypatch.setattr(
         "cache_tool.artifacts.job.files_under",
         lambda folder: [file for file in listed(folder) if not any(word in str(file) for word in theirs)],

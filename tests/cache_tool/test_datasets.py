@@ -101,7 +101,7 @@ def test_moving_the_dataset_or_the_workspace_costs_no_work(trained, images, tmp_
     before = cache_tool.extract(trained, "tiny").manifest
     moved = cache_tool.Workspace(trained.path.rename(tmp_path / "elsewhere"))
     copy = shutil.copytree(images, tmp_path / "copy")
-    with pytest.raises(InputError, match="--replace"):
+    with pytest.raises(InputError, match="`replace`"):
         cache_tool.add_data(moved, "tiny", copy)
     cache_tool.add_data(moved, "tiny", copy, replace=True)
     assert cache_tool.extract(moved, "tiny").manifest["created"] == before["created"]

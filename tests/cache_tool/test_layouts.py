@@ -183,7 +183,7 @@ def test_splits_under_other_names_are_splits(tmp_path, names):
 def test_two_levels_that_could_both_be_the_classes_need_the_users_word(tmp_path, workspace, above):
     paths = [f"{top}{d}/{c}/{n}.png" for top in above for d in ("art", "photo") for c in ("cat", "dog") for n in "12"]
     root = tree(tmp_path / "d", paths)
-    with pytest.raises(InputError, match="--class-level"):
+    with pytest.raises(InputError, match="`class_level`"):
         cache_tool.add_data(workspace, "d", root)
     for level, classes in ((1, ["art", "photo"]), (2, ["cat", "dog"])):
         rows = cache_tool.add_data(workspace, f"d{level}", root, class_level=level)["rows"]

@@ -65,7 +65,7 @@ def force(monkeypatch, route):
 def one_batch(workspace, positions, draw):
     trial = Request.of(workspace, "d", [11]).trial
     job = Job(workspace, workspace.path, "cpu")
-    feed, _ = open_feed(trial, [FollowUp(trial)], np.unique(positions), job, CPU)
+    feed, _ = open_feed(trial, [FollowUp(trial).demand], np.unique(positions), job, CPU)
     (maps,) = feed.batches("train", [draw])
     return maps.take(torch.from_numpy(positions)), feed.views
 

@@ -151,10 +151,10 @@ def test_an_orderless_network_reads_the_intact_ones_vectors_in_a_new_order_for_e
 @pytest.mark.parametrize(
     ("command", "options", "message"),
     [
-        (followup.train_followup, {"learning_rate": "0.1,fast"}, "--learning-rate must be a number"),
-        (followup.train_followup, {"weight_decay": float("nan")}, "--weight-decay must be"),
+        (followup.train_followup, {"learning_rate": "0.1,fast"}, "`learning_rate` must be a number"),
+        (followup.train_followup, {"weight_decay": float("nan")}, "`weight_decay` must be"),
         (followup.train_followup, {"optimizer": "adam"}, "Did you mean adamw"),
-        (followup.train_followup, {"batch": 1}, "--batch must be"),
+        (followup.train_followup, {"batch": 1}, "`batch` must be"),
         (followup.train_followup, {"followup_seed": 1, "followup_seeds": 2}, "not both"),
         (followup.train_followup, {"followup_seeds": 100, "permutation_seeds": 100}, "the limit is 1,000"),
         (followup.ablate, {"learning_rate": [0.1, 0.2]}, "takes one value here"),

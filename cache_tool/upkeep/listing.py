@@ -2,15 +2,39 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.user_files import peoples_files
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
+from cache_tool.data.config import read_entries
+from cache_tool.data.scanning import Scan
+from cache_tool.data.steps import Dataset
 from cache_tool.errors import CachetoolError, DamageError, InputError
 from cache_tool.public import public
 from cache_tool.system.files import bytes_under
 from cache_tool.tables import Record, Row, Table
+
+
+def _superseded(workspace: Workspace, folders: list[Path]) -> set[Path]:
+    """Those that no dataset gives any more, with its recipe and with its images as they were last seen."""
+    current = []
+    for name, entry in read_entries(workspace).items():
+        scan = Scan.load(workspace, name)
+        current.append((Dataset(name, **scan.facts).key if scan else None, entry.recipe))
+    superseded, used = set(), set()
+    for folder in reversed(folders):
+        with suppress(CachetoolError, OSError):
+            manifest = Artifact.open(folder).manifest
+            step = from_record(manifest["step"])
+            given = any(key in (None, step.dataset_key) and step.follows(recipe) for key, recipe in current)
+            if step.dataset_key and id_of(folder) not in used and (step.retired or not given):
+                superseded.add(folder)
+            elif not step.caution:
+                used.update(manifest["parents"])
+    return superseded
 
 
 @public
@@ -20,15 +44,16 @@ def list_artifacts(workspace: Workspace) -> Table:
     Args:
 
     Returns:
-        A row for each artifact, with its name, path, state, bytes, accuracy and parents.
+        A row for each artifact, with its name, path, state, bytes, accuracy and parents. One that is
+        ``superseded`` came from earlier images or an earlier recipe.
 
     Example:
-        >>> cache_tool.list_artifacts(workspace)[0]["state"]
-        'ok'
+        >>> cache_tool.list_artifacts(workspace)[0]["name"].startswith("datasets/animals")
+        True
     """
     folders = list(workspace.all_folders())
     names = {id_of(folder): name_of(folder) for folder in folders}
-    rows = Table()
+    rows, superseded = Table(), _superseded(workspace, folders)
     for folder in [*folders, *workspace.drafts()]:
         row: Row = {
             "name": name_of(folder),
@@ -42,7 +67,9 @@ def list_artifacts(workspace: Workspace) -> Table:
                 artifact = Artifact.open(folder)
                 row["parents"] = [names.get(parent, parent) for parent in artifact.manifest["parents"]]
                 row |= {"bytes": artifact.manifest["bytes"], "accuracy": artifact.accuracy}
-                row["state"] = "stale" if workspace.is_stale(artifact) else "ok"
+                row["state"] = (
+                    "stale" if workspace.is_stale(artifact) else "superseded" if folder in superseded else "ok"
+                )
         except CachetoolError as error:
             row["state"] = "damaged" if isinstance(error, DamageError | InputError) else "newer format"
         except OSError:
@@ -52,7 +79,7 @@ def list_artifacts(workspace: Workspace) -> Table:
 
 
 @public
-def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool] = lambda row: True) -> Record:
+def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool] | None = None) -> Record:
     """Delete one artifact. What was made from it stays, and stays valid.
 
     Args:
@@ -89,7 +116,7 @@ def remove(workspace: Workspace, name: str | Path, confirm: Callable[[Row], bool
     folder, draft = Path(row["path"]), row["state"] == "unfinished"
     with workspace.lock(folder.name if draft else id_of(folder), row["name"], wait=False):
         row |= {"dependants": family[1:], "your_files": [] if draft else peoples_files(folder), "kept": None}
-        row["removed"] = confirm(row)
+        row["removed"] = confirm is None or confirm(row)
         if row["removed"] and draft:
             shutil.rmtree(folder)
         elif row["removed"] and (kept := workspace.discard(folder)):

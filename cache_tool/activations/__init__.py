@@ -1,0 +1,1 @@
+"""Any layers of any network on any images, as plain arrays."""

@@ -1,0 +1,84 @@
+"""Whole networks, for the commands that only run one: a pretrained network, or a trained base."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Any
+
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.building import build
+from cache_tool.artifacts.records import stored
+from cache_tool.artifacts.runner import Compute
+from cache_tool.artifacts.step import Step
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.backbones.registry import OPTIONS, open_all
+from cache_tool.backbones.steps import Pretrained
+from cache_tool.errors import InputError
+from cache_tool.experiments.options import flag, listed
+from cache_tool.experiments.request import Request
+from cache_tool.recipe import PRESETS, Preprocessing
+from cache_tool.sources.source import joined_arguments
+from cache_tool.sources.steps import Base
+
+if TYPE_CHECKING:
+    from cache_tool.backbones.layers import Seen
+    from cache_tool.networks.normalised import Normalised
+
+USES_OF_A_WEIGHT = 170  # In one forward pass at 224 px. It is about the same in ResNets and ViTs.
+
+
+@stored
+@dataclass(frozen=True)
+class Network:
+    weights: Pretrained | Base
+    preprocessing: Preprocessing
+    seconds: float  # An estimate for one image, on one core.
+
+    @property
+    def label(self) -> str:
+        return self.weights.label
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        """What a step's key needs beside the weights, which are its parent."""
+        return asdict(self.preprocessing)
+
+    def load(self, workspace: Workspace) -> "Normalised":
+        return self.weights.network(workspace)
+
+    def find_layers(self, workspace: Workspace, loaded: "Normalised", names: Sequence[str]) -> "list[Seen]":
+        from cache_tool.backbones.layers import find_layers
+
+        return find_layers(loaded, names, self.preprocessing.size, self.weights.unloaded_parts(workspace))
+
+
+def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Network, ...]:
+    """From ``NetworkOptions``."""
+    backbones, dataset, networks = listed(options.get("backbone")), options.get("dataset"), []
+    Compute.of(options)
+    if not backbones and not dataset:
+        raise InputError("Give --backbone for a pretrained network, or --dataset and --erf for a trained base.")
+    for needed, given, names in (("--backbone", backbones, OPTIONS), ("--dataset", dataset, ("erf", "seed"))):
+        if not given and (lonely := [name for name in names if options.get(name) not in (None, [])]):
+            raise InputError(f"{flag(lonely[0])} needs {needed}.")
+    if dataset and (listed(options.get("erf")) or not backbones):
+        for trial in Request.of(workspace, dataset, [11], erf=options.get("erf"), seed=options.get("seed")).trials:
+            assert isinstance(trial.source, Base)
+            networks.append(Network(trial.source, trial.source.preprocessing, 4 * trial.source.load.inference))
+    for step, preprocessing in open_all(workspace, backbones, options, PRESETS["paper"].preprocessing):
+        macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
+        networks.append(Network(step, preprocessing, macs / 100e9))
+    return tuple(networks)
+
+
+def network_arguments(networks: Sequence[Network]) -> dict[str, Any]:
+    return joined_arguments([network.weights.arguments for network in networks])
+
+
+def build_for(workspace: Workspace, networks: Sequence[Network], step: Step, options: Mapping[str, Any]) -> Artifact:
+    """Build a result of these networks, after saying which pixels each gets."""
+    lines = [
+        network.weights.describe_input(workspace, network.preprocessing)
+        for network in networks
+        if isinstance(network.weights, Pretrained)
+    ]
+    return build(workspace, [step], Compute.of(options), preamble="\n".join(lines))[0]

@@ -1,0 +1,1 @@
+"""Listing, removing, pruning and repairing what a workspace holds."""
