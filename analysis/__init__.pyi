@@ -1,9 +1,12 @@
 from .demonstration import demo as demo
+from .heat_maps.command import evidence as evidence
 from .mircs.command import mirc as mirc
 from .mircs.search import Mirc as Mirc
 from .mircs.search import find_mircs as find_mircs
 from .reporting.page import report as report
+from .scrambling.command import reliance as reliance
 from .sensitivity.command import classes as classes
+from .shape_bias.command import shape as shape
 from .similarity.command import rsa as rsa
 from .similarity.comparing import compare as compare
 from .similarity.comparing import noise_ceiling as noise_ceiling

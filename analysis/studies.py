@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any, Unpack
 
-from analysis.mircs.command import class_label
 from analysis.mircs.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
 from analysis.reporting.page import write_report
 from analysis.sensitivity.steps import MIN_F1, Sensitivity
@@ -60,7 +59,7 @@ def study(
     trials = without_controls(request.trials)
     data = trials[0].dataset
     name = request.class_names()[0] if class_ is None else class_
-    clusters = cluster_steps(trials, class_label(request, name), name, MAX_BOXES)
+    clusters = cluster_steps(trials, request.class_label(name), name, MAX_BOXES)
     targets = [
         Ablation(request.trials),
         Sensitivity(trials, float(min_f1)),

@@ -50,6 +50,13 @@ def source_style(label: str) -> dict[str, Any]:
     return {"color": _OTHERS[place % 8], "marker": "PXhp<"[place % 5]}
 
 
+def styles_apart(labels: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Styles for whole networks in one figure. Bases keep theirs, and no two of the first eight others are alike."""
+    others = [label for label in labels if label.removesuffix("-wide") not in COLOURS]
+    turns = {label: {"color": _OTHERS[(n + 1) % 8], "marker": "sD^vP"[n % 5]} for n, label in enumerate(others)}
+    return {label: turns.get(label) or source_style(label) for label in labels}
+
+
 def short(name: str, length: int = 26) -> str:
     name = "".join(letter if letter.isprintable() else " " for letter in name)
     return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-length // 2 :]}"
@@ -86,13 +93,13 @@ def plot_intervals(axes: Axes, x: Sequence[float], rows: Rows, key: str, factor:
     axes.errorbar(x, values, np.abs([values - low, high - values]), capsize=2, linewidth=1.2, **style)
 
 
-def show_picture(axes: Axes, pixels: np.ndarray | None, frame: str = "#BBBBBB") -> None:
+def show_picture(axes: Axes, pixels: np.ndarray | None, frame: str = "#BBBBBB", side: int = 128) -> None:
     axes.set(xticks=[], yticks=[])
     for spine in axes.spines.values():
         spine.set(visible=pixels is not None, color=frame)
     if pixels is not None:
         thumbnail = Image.fromarray(pixels)
-        thumbnail.thumbnail((128, 128))  # A report embeds hundreds of these.
+        thumbnail.thumbnail((side, side))  # A report embeds hundreds of these.
         axes.imshow(thumbnail, extent=(-0.5, pixels.shape[1] - 0.5, pixels.shape[0] - 0.5, -0.5))
 
 

@@ -19,7 +19,7 @@ class Preprocessing:
     square_first: bool = True  # The paper's order. Pretrained networks resize the whole picture first.
     squash: bool = False  # Some of those make it square, whatever its proportions.
     pad: bool = False  # Or it is made square by padding.
-    round_down: bool = False  # Where the centre falls between pixels, as in transformers. torchvision rounds to even.
+    transformers: bool = False  # That library resizes tensors, not pictures, and rounds a crop's start down.
 
     def at_size(self, size: int) -> "Preprocessing":
         return replace(self, size=size, resize=max(size, round(size * self.resize / self.size)))
@@ -39,7 +39,7 @@ class Preprocessing:
 
     def start(self, length: int) -> int:
         """Where the centre crop starts along a side of that length."""
-        return (length - self.size) // 2 if self.round_down else round((length - self.size) / 2)
+        return (length - self.size) // 2 if self.transformers else round((length - self.size) / 2)
 
 
 @stored

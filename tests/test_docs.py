@@ -77,6 +77,8 @@ RIGHT = {
     "list": lambda found: {row["state"] for row in found["rows"]} <= {"ok", "superseded"},
     "features": lambda found: found["rows"][0]["shape"][0] == 75 and Path(found["output"]).exists(),
     "evaluate": lambda found: learned(found["rows"]) and {"predictions.csv", "confusions.png"} <= files(found),
+    "reliance": lambda found: found["rows"][0]["agreement"] == 1 and learned(found["rows"][:1]),
+    "evidence": lambda found: found["rows"][0]["class"] in ("zebra", found["rows"][0]["predicted"]),
     "prune": lambda found: not found["rows"],
     "verify": lambda found: found["ok"] and not found["rows"],
 }

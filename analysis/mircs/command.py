@@ -4,27 +4,21 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from analysis.mircs.steps import MAX_BOXES, MODELS, Explanation, Mircs, cluster_steps
+from analysis.mircs.steps import MAX_BOXES, MODELS, Explanation, Mircs, NetworkMircs, cluster_steps
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.listing import class_name
+from cache_tool.data.image_sets import open_image
 from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.experiments.networks import build_for, open_networks, refuse_training_options
 from cache_tool.experiments.options import TrainingOptions, listed
 from cache_tool.experiments.request import Request
 from cache_tool.public import public
-from cache_tool.system.files import digest, existing_file
-
-
-def class_label(request: Request, name: str) -> int:
-    names = request.class_names()
-    one_of("--class", class_name(name), names)
-    return names.index(class_name(name))
 
 
 @public
 def mirc(
     workspace: Workspace,
-    dataset: str | Path,
+    dataset: str | Path | None = None,
     *,
     models: str | Sequence[str] = MODELS,
     fraction: float | None = None,
@@ -35,6 +29,8 @@ def mirc(
     **options: Unpack[TrainingOptions],
 ) -> Artifact:
     """Find the smallest patches that are still recognised, by default for ERF11 and ERF227.
+
+    With a backbone and an image, and no dataset, it uses the network's own head and classes.
 
     Args:
         dataset: A name from `cachetool data add`, or a folder or CSV file.
@@ -59,17 +55,20 @@ def mirc(
     in_range("--fraction", 1 if fraction is None else fraction, 1e-6, 1, whole=False)
     in_range("--limit", 1 if limit is None else limit, 1, 10**8)
     in_range("--max-boxes", max_boxes, 50, 10**7)
+    if dataset is None:
+        if not image or not options.get("backbone"):
+            raise InputError("Give --dataset, or else --backbone and --image to use a network's own head.")
+        refuse_training_options({**options, "limit": limit, "fraction": fraction}, "--dataset")
+        networks, name = open_networks(workspace, options), None if class_ is None else str(class_)
+        own = NetworkMircs(networks, open_image(workspace, image, "--image"), name, max_boxes)
+        return build_for(workspace, networks, own, options)
     request = Request.of(workspace, dataset, [11, 227], TrainingOptions, **options)
-    label = None if class_ is None else class_label(request, class_)
+    label = None if class_ is None else request.class_label(class_)
     if image:
-        file = existing_file("--image", image)
-        step = Explanation(request.trials, chosen, max_boxes, str(file), digest(file.read_bytes()), label)
-        if workspace.find(step) is None:
-            from cache_tool.data.pictures import inspect
-
-            if problem := inspect(str(file)).problem:
-                raise InputError(f"--image {image} cannot be read: {problem}.")
-        return request.build([step])[0]
+        root, (path,), (known,), _ = open_image(workspace, image, "--image").files(workspace)
+        return request.build(
+            [Explanation(request.trials, chosen, max_boxes, str(Path(root, path)), known, label, class_ or "")]
+        )[0]
     total = request.trials[0].dataset.test
     count = min(limit or total, max(1, round((fraction or 1) * total)))
     clusters = () if label is None else cluster_steps(request.trials, label, str(class_), max_boxes)

@@ -19,7 +19,7 @@ LEVELS = 10
 Box = tuple[int, int, int, int]  # Left, top, right, bottom.
 Node = tuple[int, Box]  # Level and box.
 Classifier = Callable[[Tensor], Tensor]
-WRONG = -1.0
+WRONG = -2.0  # It is added to the probability on a patch that is given another class.
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # Private to torch. Without them, no model is frozen.
 FREEZING_PIXELS = 24 * 224**2  # Freezing takes about as long as it would have saved on so many.
 
@@ -48,11 +48,14 @@ class Leaves(list[Mirc]):
     truncated = False  # Whether the bound on boxes ended the search.
     boxes = 0  # How many were classified.
 
+    def __init__(self) -> None:
+        self.failing: dict[Mirc, Mirc] = {}  # Each one's best child, except at the last level.
+
 
 def _walk(
     width: int, height: int, levels: int, every_leaf: bool, bound: int | None
 ) -> Generator[list[Node], list[float], Leaves]:
-    """Depth first over distinct boxes. Yields nodes, and is sent the class's probability on each, or WRONG."""
+    """Depth first over distinct boxes. Yields nodes, and is sent the class's probability on each."""
     sides = [(max(1, round(width * 0.75**n)), max(1, round(height * 0.75**n))) for n in range(levels + 1)]
 
     def children(level: int, box: Box) -> list[Node]:
@@ -68,10 +71,13 @@ def _walk(
     asked, families = [(0, (0, 0, width, height))], dict[Node, list[Node]]()
     while True:
         known.update(zip(asked, (yield asked) if asked else [], strict=True))
-        ended = [node for node, family in families.items() if all(known[child] == WRONG for child in family)]
-        right = sorted((node for node in asked if known[node] != WRONG), key=lambda node: (node[0], known[node]))
+        ended = [node for node, family in families.items() if all(known[child] < 0 for child in family)]
+        right = sorted((node for node in asked if known[node] >= 0), key=lambda node: (node[0], known[node]))
         last = [node for node in right if node[0] == levels]
         leaves += [Mirc(*node, known[node]) for node in ended + last]
+        for node in ended:
+            child = max(families[node], key=known.__getitem__)
+            leaves.failing[Mirc(*node, known[node])] = Mirc(*child, known[child] - WRONG)
         stack += [node for node in right if node[0] < levels]
         if not stack or (last and not every_leaf):
             break
@@ -110,7 +116,7 @@ def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: i
         raise InputError(
             f"The model must give (N, classes) logits without NaN, among them the label {int(labels.max())}."
         )
-    answers = torch.where(logits.argmax(1) == labels, logits.softmax(1).gather(1, labels[:, None])[:, 0], WRONG)
+    answers = logits.softmax(1).gather(1, labels[:, None])[:, 0].double() + WRONG * (logits.argmax(1) != labels)
     return answers[torch.tensor(order).argsort()].tolist()
 
 
@@ -177,7 +183,8 @@ def find_mircs(
 
     Returns:
         A list of ``Mirc``, the deepest and most confident first. It is empty if the whole image is misclassified.
-        Its ``truncated`` says whether ``max_boxes`` ended the search.
+        Its ``truncated`` says whether ``max_boxes`` ended the search, and its ``failing`` maps each MIRC to its
+        most nearly recognised child.
 
     Example:
         >>> model, image = cache_tool.BaseNet(11, 3, 0.125).eval(), torch.rand(3, 32, 32)

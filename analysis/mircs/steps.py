@@ -12,6 +12,8 @@ from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.cache.steps import Trial
 from cache_tool.data.listing import Files
 from cache_tool.data.scanning import INDEX
+from cache_tool.data.steps import ImageSet
+from cache_tool.experiments.networks import NetworksResult
 from cache_tool.experiments.trials import TrialsResult, by_source
 from followup.steps import condition_step, fit_notes_of
 
@@ -141,6 +143,7 @@ class _Pictured(TrialsResult):
 @dataclass(frozen=True)
 class Mircs(_Pictured):
     kind = "mircs"
+    revision = 2
     command = "mirc"
     sections = (
         Section(41, "mirc-gallery", "Minimal recognisable configurations", "4b"),
@@ -186,10 +189,14 @@ class Explanation(_Pictured):
     """The MIRCs of one picture of the user's, for a given class or else for each model's own prediction."""
 
     kind = "explanations"
+    revision = 2
+    command = "mirc"
+    sections = (Section(7, "mirc-image", "The smallest crops of one image", optional=True),)
     on_device = True
     file: str
     digest: str
     label: int | None
+    class_: str = ""  # That label's name.
 
     @property
     def title(self) -> str:
@@ -198,6 +205,15 @@ class Explanation(_Pictured):
     @property
     def spec(self) -> dict[str, Any]:
         return super().spec | {"name": Path(self.file).name, "digest": self.digest, "label": self.label}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        search = {"models": ",".join(self.models), "max_boxes": self.max_boxes, "class": self.class_}
+        return super().arguments | search | {"image": Path(self.file).name}
+
+    @property
+    def topic(self) -> str:
+        return f"{self.digest} {self.label}"
 
     @property
     def cost(self) -> Cost:
@@ -215,4 +231,48 @@ class Explanation(_Pictured):
             crops = partial(file_crops, files, preprocessing=trial.source.preprocessing)
             shown.append(Shown(trial.source.label, model, partial(load_model, trial, model), crops))
         names, cautions = job.parent(dataset).read_json(INDEX)["classes"], fit_notes_of(self.parents, job.workspace)
-        return explain(shown, names, self.label, self.max_boxes, cautions, job)
+        subjects = [(one, names, self.label) for one in shown]
+        return explain(subjects, Path(self.file).name, self.max_boxes, cautions, job)
+
+
+@dataclass(frozen=True)
+class NetworkMircs(NetworksResult):
+    """The same under the networks' own heads."""
+
+    kind, command, sections = Explanation.kind, Explanation.command, Explanation.sections
+    on_device = True
+
+    image: ImageSet
+    class_: str | None
+    max_boxes: int
+
+    @property
+    def title(self) -> str:
+        return f"{super().title} {self.image.name}"
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.image, *(network.weights for network in self.networks))
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"inputs": [one.spec for one in self.networks], "class": self.class_, "max_boxes": self.max_boxes}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments | {"image": self.image.name, "class": self.class_ or "", "max_boxes": self.max_boxes}
+
+    @property
+    def topic(self) -> str:
+        return str(self.class_)
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(4 + sum(self.max_boxes / 4 * network.seconds for network in self.networks))
+
+    def compute(self, job: Job) -> Summary:
+        from analysis.mircs.summary import explain, whole_network
+
+        files = self.image.files(job.workspace)
+        subjects = [whole_network(network, files, self.class_, job) for network in self.networks]
+        return explain(subjects, self.image.name, self.max_boxes, [], job)

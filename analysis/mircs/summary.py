@@ -3,20 +3,27 @@
 import shutil
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from torch import nn
 
 from analysis.mircs import figures
-from analysis.mircs.levels import LEVELS_FILE, Loader
+from analysis.mircs.levels import LEVELS_FILE, Loader, Model
 from analysis.mircs.search import LEVELS, Leaves
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
+from cache_tool.backbones.heads import Logits
+from cache_tool.data.centres import file_crops
+from cache_tool.data.listing import Files
 from cache_tool.exhibits import exhibiting
+from cache_tool.experiments.networks import Network
 from cache_tool.networks.devices import computing
 from cache_tool.tables import Row, distinct, write_csv
 
 GALLERY_IMAGES = 6
+BLANK = 8  # A patch whose values span no more than this, of 255, shows nothing.
 
 
 class Searched(NamedTuple):
@@ -35,16 +42,27 @@ class Shown(NamedTuple):
     crops: Callable[[list[int]], np.ndarray]  # From rows of the images to its input.
 
 
+def _findings(pixels: np.ndarray, leaves: Leaves, fallback: bool) -> list[Row]:
+    """The MIRCs that show something. A network gives its fall-back class to anything faint, so that has none."""
+    rows = []
+    for leaf in () if fallback else leaves:
+        left, top, right, bottom = leaf.box
+        if np.ptp(pixels[top:bottom, left:right], axis=(0, 1)).max() > BLANK:
+            child = leaves.failing.get(leaf)
+            failing = {f"child_{key}": value for key, value in figures.leaf_row(child).items()} if child else {}
+            rows.append(figures.leaf_row(leaf) | failing | {"gap": child and leaf.probability - child.probability})
+    return rows
+
+
 def _cell(shown: Shown, about: Row, pixels: np.ndarray, leaves: Leaves) -> Row:
-    best = figures.leaf_row(leaves[0]) if leaves else {"level": None}
-    return {
-        "source": shown.source,
-        "model": shown.model,
-        **about,
-        **best,
+    found = _findings(pixels, leaves, about["fallback"])
+    best = {key: value for key, value in found[0].items() if not key.startswith("child")} if found else {"level": None}
+    why = "cut short" if leaves.truncated else "only blank patches" if leaves else "misclassified"
+    outcome = {
         "truncated": leaves.truncated,
-        "pixels": pixels,
+        "note": None if found else "fall-back class" if about["fallback"] else why,
     }
+    return {"source": shown.source, "model": shown.model} | about | best | outcome | {"pixels": pixels}
 
 
 def _image_rows(artifact: Artifact, index: Row) -> list[Row]:
@@ -128,7 +146,7 @@ def summarise(
     with exhibiting(job.folder, cautions) as exhibits:
         figures.histograms(exhibits, histogram, rows)
         for model in distinct(cells, "model"):
-            figures.gallery(exhibits, [cell for cell in cells if cell["model"] == model], "image", model)
+            figures.gallery(exhibits, [cell for cell in cells if cell["model"] == model], model)
         for clusters in clusterings:
             names = [name for name in clusters.checksums["files"] if name.startswith("clusters-")]
             faults = [fault for name in names if (fault := clusters.fault(name))]
@@ -142,19 +160,38 @@ def summarise(
     return {"rows": rows, "histogram": histogram, "notes": notes + cautions}
 
 
-def explain(
-    shown: list[Shown], names: list[str], label: int | None, max_boxes: int, cautions: list[str], job: Job
-) -> Summary:
+Subject = tuple[Shown, list[str], int | None]  # A model, its classes, and the label to explain if not its own choice.
+
+
+def whole_network(network: Network, image: Files, class_: str | None, job: Job) -> Subject:
+    loaded = network.load(job.workspace)
+    classes, crops = (
+        network.classes(job.workspace, loaded),
+        partial(file_crops, image, preprocessing=network.preprocessing),
+    )
+    shown = Shown(
+        network.label,
+        "own head",
+        lambda _, device: Model(Logits(loaded), nn.Identity(), network.preprocessing.size, device),
+        crops,
+    )
+    return shown, classes.names, None if class_ is None else classes.label(class_)
+
+
+def explain(subjects: list[Subject], name: str, max_boxes: int, cautions: list[str], job: Job) -> Summary:
     cells, every = [], []
     with computing(job.device) as device:
-        for one in shown:
+        for one, names, label in subjects:
             model, pixels = one.load(job, device), one.crops([0])
             labels = model.predict(pixels) if label is None else [label]
-            (leaves,) = model.leaves(pixels, labels, bound=max_boxes)
-            about = {"class": names[labels[0]], "fallback": model.fallback(pixels) == labels, "mircs": len(leaves)}
-            cells.append(_cell(one, about, pixels[0], leaves))
-            every += [{"source": one.source, "model": one.model} | figures.leaf_row(leaf) for leaf in leaves]
-    write_csv(job.folder / "mircs.csv", every)
+            fallback = model.fallback(pixels) == labels
+            (leaves,) = [Leaves()] if fallback else model.leaves(pixels, labels, bound=max_boxes)
+            found = _findings(pixels[0], leaves, fallback)
+            gaps = [row["gap"] for row in found if row["gap"] is not None]
+            about = {"class": names[labels[0]], "fallback": fallback, "mircs": len(found)}
+            cells.append(_cell(one, about | {"mean_gap": float(np.mean(gaps)) if gaps else None}, pixels[0], leaves))
+            every.append([{"source": one.source, "model": one.model} | row for row in found])
+    write_csv(job.folder / "mircs.csv", [row for rows in every for row in rows])
     with exhibiting(job.folder, cautions) as exhibits:
-        figures.gallery(exhibits, cells, "model", "")
+        figures.pairs(exhibits, cells, every, name)
     return {"rows": figures.without_pixels(cells), "notes": cautions}

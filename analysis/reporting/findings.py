@@ -25,8 +25,9 @@ from cache_tool.system.files import writable
 
 @dataclass(frozen=True)
 class Findings:
-    dataset: Dataset
-    recipe: Recipe
+    name: str
+    dataset: Dataset | None  # None for the results of pretrained networks on other images.
+    recipe: Recipe | None
     results: list[tuple[Artifact, str]]  # Each with any words that end its captions.
     commands: list[str]
     seeds: list[int]
@@ -41,6 +42,14 @@ def _covers(wider: tuple[Artifact, Step], other: tuple[Artifact, Step]) -> bool:
     ours, theirs = set(first.manifest["parents"]), set(second.manifest["parents"])
     ages = [(bool(own.topic), artifact.manifest["created"]) for artifact, own in (wider, other)]
     return ours > theirs or (ours == theirs and ages[0] > ages[1])
+
+
+def _widest(results: list[tuple[Artifact, Any]]) -> list[tuple[Artifact, Any]]:
+    return [pair for pair in results if not any(_covers(other, pair) for other in results)]
+
+
+def _versions(made: list[tuple[Artifact, Any]]) -> list[str]:
+    return sorted({" ".join(pair) for artifact, _ in made for pair in artifact.manifest["versions"].items()})
 
 
 def _as_known(workspace: Workspace, name: str) -> tuple[Dataset | None, str]:
@@ -81,7 +90,7 @@ def gather(workspace: Workspace, ran: Trial | None = None) -> list[Findings]:
         recipe = entry.recipe
         own = [pair for pair in steps if pair[1].dataset_key == dataset.key and pair[1].follows(recipe)]
         results, networks = ([pair for pair in own if bool(pair[1].sections) == shown] for shown in (True, False))
-        results = [pair for pair in results if not any(_covers(other, pair) for other in results)]
+        results = _widest(results)
         shown = [(artifact, f"{step.caution} {caution}".strip()) for artifact, step in results]
         shown += _curves(workspace, name, networks)
         settings = {key: value for key, value in entry.settings.items() if value is not False or key == "flip"}
@@ -90,8 +99,12 @@ def gather(workspace: Workspace, ran: Trial | None = None) -> list[Findings]:
         commands = [command_line("data add", {"": [name, Path(entry.path).name]} | settings)]
         commands += [command_line(step.command, step.arguments | {"dataset": name}) for step in listed]
         seeds = sorted({step.curve_label[1] for _, step in networks})
-        versions = sorted({" ".join(pair) for artifact, _ in own for pair in artifact.manifest["versions"].items()})
-        findings.append(Findings(dataset, recipe, shown, commands, seeds, versions))
+        findings.append(Findings(name, dataset, recipe, shown, commands, seeds, _versions(own)))
+    if alone := _widest([pair for pair in steps if not pair[1].dataset_key]):
+        commands = [command_line(step.command, step.arguments) for _, step in alone]
+        findings.append(
+            Findings("Pretrained networks", None, None, [(one, "") for one, _ in alone], commands, [], _versions(alone))
+        )
     return findings
 
 

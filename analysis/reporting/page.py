@@ -34,7 +34,7 @@ def _cards(findings: Findings) -> dict[str, list[dict[str, Any]]]:
             faults = [fault for name in (table, figure)[: 1 + exhibit["drawn"]] if (fault := artifact.fault(name))]
             changed = f"Since it was made, {' and '.join(faults)}." if faults else ""
             card = {"caption": " ".join(filter(None, [exhibit["caption"], remark, changed]))}
-            card["file"] = f"{findings.dataset.name}-{stem}"
+            card["file"] = f"{findings.name}-{stem}"
             card["csv"] = _address(artifact.path / table, "text/csv;charset=utf-8")
             # As an image, an SVG can run no script and load nothing.
             card["svg"] = exhibit["drawn"] and _address(artifact.path / figure, "image/svg+xml")
@@ -78,7 +78,9 @@ def write_report(workspace: Workspace, output: str | Path | None, ran: Trial | N
         sections=[
             section._asdict() | {"command": command}
             for section, command in sections()
-            if not section.optional or any(section.name in dataset["cards"] for dataset in datasets)
+            if any(
+                section.name in one["cards"] or (one["findings"].dataset and not section.optional) for one in datasets
+            )
         ],
         quote=shlex.quote,
     )

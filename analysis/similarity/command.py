@@ -1,32 +1,40 @@
 """``rsa``."""
 
-from collections.abc import Sequence
+import io
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from analysis.sensitivity.steps import MIN_F1
-from analysis.similarity import METHODS
-from analysis.similarity.steps import CLASSES, PER_CLASS, Reference, Similarity, Stimuli
+from analysis.similarity import MAX_STIMULI, METHODS, STIMULI
+from analysis.similarity.steps import CLASSES, PER_CLASS, NetworkRdms, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.planning import missing
+from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.backbones.origin import ALL
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.experiments.options import TrainingOptions
+from cache_tool.experiments.networks import Network, describe_inputs, open_networks
+from cache_tool.experiments.options import BackboneOptions, Names, TrainingOptions, listed
 from cache_tool.experiments.request import Request
 from cache_tool.networks.architecture import KERNELS
 from cache_tool.public import public
-from cache_tool.system.files import checksum, existing_file
+from cache_tool.system.files import checksum, digest, existing_file, fingerprint, write_whole
 
 
 @public
 def rsa(
     workspace: Workspace,
-    dataset: str | Path,
+    dataset: str | Path | None = None,
     *,
     stimuli: str | Path | None = None,
-    reference: str | Path | Sequence[str | Path] = (),
+    reference: str | Path | Sequence[Any] | Mapping[str, Any] = (),
+    subjects: str = "auto",
+    only: Names | None = None,
     method: str = "spearman",
     followups: bool = True,
     sample_classes: int = CLASSES,
@@ -37,10 +45,15 @@ def rsa(
 ) -> Artifact:
     """Compare every layer's representation, across sources and with your own RDMs.
 
+    A backbone on your own stimuli needs no dataset, trains nothing, and by default covers all of its layers.
+
     Args:
         dataset: A name from `cachetool data add`, or a folder or CSV file.
         stimuli: A folder of your own images, in place of test images.
-        reference: Files of your own RDMs.
+        reference: Files of your own RDMs. Python also takes an array, or a dictionary of named arrays.
+        subjects: auto finds subjects, sessions and separate references from the files. all takes every RDM for a
+            subject of one reference, and none scores each apart.
+        only: Scores only the references of these names.
         method: How layers are scored against those: pearson, spearman or cka.
         followups: Whether to include the comparisons that need follow-ups.
         sample_classes: The classes in the sample of test images.
@@ -60,36 +73,70 @@ def rsa(
     in_range("--classes", sample_classes, 1, 10_000)
     in_range("--per-class", per_class, 1, 10_000)
     in_range("--min-f1", min_f1, 0, 1, whole=False)
-    files = [
-        existing_file("--reference", path) for path in ([reference] if isinstance(reference, str | Path) else reference)
-    ]
-    request = Request.of(workspace, dataset, list(KERNELS), TrainingOptions, **options)
-    chosen = Stimuli(request.trials[0].dataset, sample_classes, per_class)
+    one_of("--subjects", subjects, ("auto", "all", "none"))
+    references = tuple(Reference(str(file), checksum(file)) for file in _files(workspace, reference))
+    if not references and (only or subjects != "auto"):
+        raise InputError("--only and --subjects need --reference.")
+    chosen, given = Stimuli(None, sample_classes, per_class), dict[str, Any](options)
     if stimuli:
         from analysis.similarity.stimuli import folder_files
 
         folder = Path(stimuli).expanduser().resolve()
         chosen = replace(chosen, folder=str(folder), files=folder_files(folder))
-    references = tuple(Reference(str(file), checksum(file)) for file in files)
-    step = Similarity(request.trials, chosen, followups, float(min_f1), references, method)
+    wholes: tuple[Network, ...] = ()
+    networks: tuple[NetworkRdms, ...] = ()
+    if stimuli and listed(given.get("backbone")):  # These need no dataset, and leave the other options to any bases.
+        own = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
+        wholes = open_networks(workspace, own)
+        networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(own["layer"]), len(wholes))))
+    request = None
+    if not networks or listed(given.get("erf")):
+        if dataset is None:
+            raise InputError("Give --dataset, or else --backbone and --stimuli, which need none.")
+        request = Request.of(workspace, dataset, list(KERNELS), TrainingOptions, **given)
+        chosen = replace(chosen, dataset=request.trials[0].dataset)
+    grouping = (subjects, tuple(listed(only))) if references else ("", ())
+    trials, compute = request.trials if request else (), Compute.of(given)
+    step = Similarity(trials, chosen, followups, float(min_f1), references, method, networks, *grouping)
     if steps := missing(workspace, [step]):
         _check_inputs(workspace, step)
-        models = sum(lacking.kind == "rdms" for lacking in steps)
-        if cluster and models and request.compute.workers is None and request.compute.scheduler is None:
+        passes = len({one.group or one.id for one in steps if one.kind == "rdms"})
+        tasks = min(passes, len(networks) + len({trial.source.shared_pass for trial in trials}))
+        if cluster and tasks > 1 and compute.workers is None and compute.scheduler is None:
             from cache_tool.artifacts.local_cluster import default_workers
 
-            workers = default_workers(request.compute.device, min(models, len(request.trials)))
-            request = replace(request, compute=replace(request.compute, workers=workers))
-    return request.build([step])[0]
+            compute = replace(compute, workers=default_workers(compute.device, tasks))
+    preamble = "\n".join([request.preamble if request else "", describe_inputs(workspace, wholes)])
+    return build(workspace, [step], compute, preamble=preamble.strip())[0]
+
+
+def _layers(names: list[str], networks: int) -> list[tuple[str, ...]]:
+    """For each network: all of the names, or with as many names as networks, its own."""
+    paired = len(names) == networks > 1
+    return [(name,) for name in names] if paired else [tuple(map(str, names)) or (ALL,)] * networks
+
+
+def _files(workspace: Workspace, reference: Any) -> list[Path]:
+    """Arrays are stored in the workspace, and then read like any file."""
+    given = [reference] if isinstance(reference, str | Path) else reference
+    if not isinstance(given, Mapping) and all(isinstance(one, str | Path) for one in given):
+        return list(dict.fromkeys(existing_file("--reference", path) for path in given))
+    import numpy as np
+
+    named = given if isinstance(given, Mapping) else {"reference": given}
+    arrays: dict[str, Any] = {str(name): np.asarray(values, float) for name, values in named.items()}
+    key = fingerprint({name: [values.shape, digest(values.tobytes())] for name, values in arrays.items()})
+    stem = re.sub(r"[^\w -]", "-", next(iter(arrays)))[:100] if len(arrays) == 1 else "reference"
+    if not (file := workspace.path / "references" / key / f"{stem}.npz").exists():
+        np.savez(content := io.BytesIO(), **arrays)
+        with workspace.lock("references"):
+            write_whole(file, content.getvalue())
+    return [file]
 
 
 def _check_inputs(workspace: Workspace, step: Similarity) -> None:
     """Refuse bad stimuli and references before any training."""
-    from analysis.similarity.references import read_reference
-    from analysis.similarity.stimuli import MAX_STIMULI, STIMULI
-
     names = [row["image"] for row in build(workspace, [step.stimuli], quiet=True)[0].read_json(STIMULI)]
     if not 3 <= len(names) <= MAX_STIMULI:
         raise InputError(f"--classes and --per-class give {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
-    for reference in step.references:
-        read_reference(Path(reference.path), names, bool(step.stimuli.files))
+    step.read_references(workspace)

@@ -1,5 +1,6 @@
 """Comparing RDMs: Pearson, Spearman and linear CKA, with bootstrap intervals over images."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +29,7 @@ def _stack(rdms: Any) -> np.ndarray:
     return stack
 
 
-class _Vectors:
+class Vectors:
     """RDMs as unit vectors whose dot product is the method's score, for any resample of the images.
 
     A resample is a count for each image, so nothing is gathered and Spearman's ranks are sorted only once.
@@ -66,6 +67,13 @@ class _Vectors:
             return np.divide(vectors, np.sqrt(np.einsum("ij,ij->i", vectors, vectors))[:, None], out=vectors)
 
 
+def resampled(count: int, resamples: int, seed: int = 0) -> Iterator[np.ndarray]:
+    """How often each image is in each bootstrap resample. Those with under three images are left out."""
+    rng = np.random.default_rng(seed)
+    drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(resamples))
+    return (counts for counts in drawn if np.count_nonzero(counts) > 2)
+
+
 def compare(
     rdms: Any, reference: Any, method: str = "pearson", *, resamples: int = RESAMPLES, seed: int = 0
 ) -> Comparison:
@@ -92,7 +100,7 @@ def compare(
     count = models.shape[1]
     if subjects.shape[1] != count:
         raise InputError(f"The RDMs have {count} images, and the reference has {subjects.shape[1]}.")
-    ours, theirs = _Vectors(models, method), _Vectors(subjects, method)
+    ours, theirs = Vectors(models, method), Vectors(subjects, method)
 
     def scores(counts: np.ndarray) -> np.ndarray:
         return ours.unit(counts) @ theirs.unit(counts).mean(0)
@@ -100,9 +108,7 @@ def compare(
     low = high = score = scores(np.ones(count, int))
     if not np.isfinite(score).all():
         raise InputError("An RDM has the same value for every pair, so it cannot be compared.")
-    rng = np.random.default_rng(seed)
-    resampled = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(resamples))
-    if draws := [scores(counts) for counts in resampled if np.count_nonzero(counts) > 2]:
+    if draws := list(map(scores, resampled(count, resamples, seed))):
         lower, middle, upper = np.nanquantile(draws, [0.025, 0.5, 0.975], axis=0)
         low, high = np.clip([score + lower - middle, score + upper - middle], -1, 1)
     return Comparison(*(values if np.ndim(rdms) == 3 else float(values[0]) for values in (score, low, high)))
@@ -127,7 +133,7 @@ def noise_ceiling(subjects: Any, method: str = "pearson") -> tuple[float, float]
     stack = _stack(subjects)
     if len(stack) < 2:
         raise InputError("A noise ceiling needs the RDMs of two subjects or more.")
-    vectors, everyone = _Vectors(stack, method), np.ones(stack.shape[1], int)
+    vectors, everyone = Vectors(stack, method), np.ones(stack.shape[1], int)
     units = vectors.unit(everyone)
 
     def against(pooled: np.ndarray) -> float:

@@ -1,6 +1,6 @@
-"""The figures of RSA (the paper's Figure 3), and the scores against a user's RDMs."""
+"""The figures of RSA (the paper's Figure 3)."""
 
-from collections.abc import Sequence
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ _LAYERS = {"gap": "GAP", "softmax": "Softmax"}
 
 def trajectories(exhibits: Exhibits, points: Rows, second: np.ndarray, images: int) -> None:
     figure, ((matrix, axes),) = panels(1, 2, 6.6, 3.5)
+    table, alone = points, Counter(point["source"] for point in points)  # A backbone's layers make one line.
+    points = [one | {"source": one["source"].partition("/")[0]} if alone[one["source"]] == 1 else one for one in table]
     sources = distinct(points, "source")
     figure.colorbar(matrix.imshow(second, cmap="cividis"), shrink=0.6)
     middles = [np.mean([n for n, point in enumerate(points) if point["source"] == source]) for source in sources]
@@ -33,15 +35,15 @@ def trajectories(exhibits: Exhibits, points: Rows, second: np.ndarray, images: i
         axes.plot(x, y, linewidth=1, label=short(source), **style | {"markersize": 3})
         axes.plot(x[0], y[0], "o", color=style["color"], markersize=9, fillstyle="none")
         axes.plot(x[-1], y[-1], "*", color=style["color"], markersize=11)
-    axes.set(xticks=[], yticks=[], title="MDS: first layer ○ to softmax ★")
+    axes.set(xticks=[], yticks=[], title="MDS: first layer ○ to last ★")
     axes.set_aspect("equal", adjustable="datalim")
     legend_below(figure, sources)
     caption = f"{len(points)} layers, compared on {images} images."
     if len(sources) > 1:
-        for name, end in (("first layers", 0), ("softmax layers", -1)):
+        for name, end in (("first layers", 0), ("last layers", -1)):
             places = [[n for n, point in enumerate(points) if point["source"] == source][end] for source in sources]
             caption += f" The {name} are up to {second[np.ix_(places, places)].max():.2f} apart."
-    exhibits.add("trajectories", caption, points, figure)
+    exhibits.add("trajectories", caption, table, figure)
 
 
 def matrices(exhibits: Exhibits, rdms: dict[tuple[str, str], np.ndarray], rows: Rows) -> None:
@@ -129,23 +131,3 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
         f"least sensitive ones: {', '.join(sentences)}. The ranges hold 95% of the samples of images."
     )
     exhibits.add("contrast", caption, rows, figure)
-
-
-def scores(exhibits: Exhibits, rows: Rows, ceiling: Sequence[float] | None) -> None:
-    figure, ((axes,),) = panels(1, 1, 6.4, 3.4)
-    layers = sorted(distinct(rows, "layer"), key=lambda name: name.endswith(tuple(_LAYERS)))
-    for source in distinct(rows, "source"):
-        own = [row for row in rows if row["source"] == source]
-        plot_intervals(
-            axes, [layers.index(r["layer"]) for r in own], own, "score", 1, label=short(source), **source_style(source)
-        )
-    best = max(rows, key=lambda row: row["score"])
-    caption = f"The best match is {best['layer']} of {best['source']}: "
-    caption += f"{best['score']:.2f} ({best['low']:.2f} to {best['high']:.2f})."
-    if ceiling:
-        axes.axhspan(*ceiling, color="#DDDDDD", label="noise ceiling", zorder=0)
-        caption += f" The noise ceiling is {ceiling[0]:.2f} to {ceiling[1]:.2f}."
-    axes.set_xticks(range(len(layers)), layers, rotation=45, ha="right")
-    axes.set_ylabel(f"Match to the reference ({best['method']})")
-    figure.legend(loc="outside right center")
-    exhibits.add("reference", caption, rows, figure)

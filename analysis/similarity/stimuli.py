@@ -5,16 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from analysis.similarity import MAX_STIMULI, STIMULI
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.data.listing import is_image, walk
 from cache_tool.errors import InputError
 from cache_tool.system.files import digest, write_json
 from cache_tool.system.threads import in_parallel
-
-STIMULI = "stimuli.json"
-MAX_STIMULI = 10_000
 
 
 def natural(name: str) -> list[Any]:
@@ -31,7 +27,9 @@ def folder_files(folder: Path) -> tuple[tuple[str, str], ...]:
     return tuple(in_parallel(lambda name: (name, digest((folder / name).read_bytes())), names))
 
 
-def _sample(labels: np.ndarray, classes: Sequence[int], per_class: int) -> list[int]:
+def _sample(labels: Any, classes: Sequence[int], per_class: int) -> list[int]:
+    import numpy as np
+
     drawn = (np.random.default_rng([0, label]).permutation(np.flatnonzero(labels == label)) for label in classes)
     return [row for rows in drawn for row in sorted(rows[:per_class].tolist())]
 
@@ -50,6 +48,8 @@ def check_folder(images: str, names: list[str], folder: Path) -> Summary:
 
 def choose(index: dict[str, Any], count: int, per_class: int, ranking: Summary | None, folder: Path) -> Summary:
     """Record the name, class and row of some test images: of so many classes, or of a ranking's two groups."""
+    import numpy as np
+
     test, group, notes = index["splits"]["test"], {}, []
     labels = np.array(test["labels"])
     if ranking:

@@ -8,14 +8,15 @@ from typing import NamedTuple
 import numpy as np
 
 from analysis.sensitivity.groups import GROUPS
-from analysis.similarity import METHODS, figures
-from analysis.similarity.comparing import compare, noise_ceiling
+from analysis.similarity import METHODS, STIMULI, figures, reference_figures
+from analysis.similarity.comparing import compare
 from analysis.similarity.distances import rdm
 from analysis.similarity.exchange import export_rsatoolbox, write_rdms
-from analysis.similarity.references import read_reference
-from analysis.similarity.stimuli import STIMULI
+from analysis.similarity.matching import match_references
+from analysis.similarity.pooling import MAP, parts_of
+from analysis.similarity.references.reading import Subjects
 from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.exhibits import exhibiting
+from cache_tool.exhibits import Exhibits, exhibiting
 from cache_tool.system.store import ArrayReader
 from cache_tool.tables import Row, distinct, write_csv
 
@@ -93,48 +94,45 @@ def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row])
     return rows
 
 
-def _against_references(subjects: np.ndarray, method: str, layers: Layers) -> tuple[list[Row], list[float] | None]:
-    scored = zip(layers, *compare(np.stack(list(layers.values())), subjects, method), strict=True)
-    rows = [
-        {"source": source, "layer": layer, "method": method, "score": score, "low": low, "high": high}
-        for (source, layer), score, low, high in scored
+def _second_order(layers: Layers, exhibits: Exhibits, folder: Path) -> None:
+    """Between the whole maps and the vectors of each source, without its follow-up's."""
+    own = [
+        key
+        for key in layers
+        if "followup" not in key[1]
+        and (parts_of(*key)["pooling"] in (MAP, None) or (key[1] == "gap" and (key[0], "softmax") in layers))
     ]
-    return rows, list(noise_ceiling(subjects, method)) if len(subjects) > 1 else None
+    if len(own) < 3:
+        return
+    titles, count = [" ".join(key) for key in own], len(layers[own[0]])
+    vectors = np.stack([layers[key][np.triu_indices(count, 1)] for key in own])
+    second = rdm(vectors, names=titles, layer="the second-order RDM")
+    write_rdms(folder / "second-order.zarr", second[None], {}, titles)
+    points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(own, embed(second), strict=True)]
+    figures.trajectories(exhibits, points, second, count)
 
 
 def summarise(
-    models: Stored, chosen: Artifact, reference: str, contrast: Contrast | None,
-    references: Sequence[Path], method: str, cautions: list[str], folder: Path,
+    models: Stored, networks: Stored, chosen: Artifact, reference: str, contrast: Contrast | None,
+    references: dict[str, Subjects], method: str, cautions: list[str], folder: Path,
 ) -> Summary:  # fmt: skip
-    """``reference`` is the source that the others are compared with, and ``references`` are the user's files."""
-    stimuli = chosen.read_json(STIMULI)
-    names, layers = [row["image"] for row in stimuli], _averaged(models)
-    stack, labels = (
-        np.stack(list(layers.values())),
-        {"source": [s for s, _ in layers], "layer": [n for _, n in layers]},
-    )
+    """``reference`` is the one of the ``models`` that the others are compared with. ``references`` are the user's."""
+    stimuli, trained = chosen.read_json(STIMULI), _averaged(models)
+    names, layers = [row["image"] for row in stimuli], dict(trained)
+    for (network, name), values in _averaged(networks).items():
+        depth, _, layer = name.rpartition("/")
+        layers[f"{network}/{depth}".rstrip("/"), layer] = values
+    stack, labels = np.stack(list(layers.values())), {"source": [s for s, _ in layers], "layer": [n for _, n in layers]}
     write_rdms(folder / "rdms.zarr", stack, labels, names)
     export_rsatoolbox(folder / "rdms.h5", stack, labels, {"image": names, "class": [r["class"] for r in stimuli]})
     write_csv(folder / "stimuli.csv", stimuli)
-    own = [key for key in layers if not key[1].startswith("followup")]
-    titles = [" ".join(key) for key in own]
-    second = rdm(
-        np.stack([layers[key][np.triu_indices(len(names), 1)] for key in own]),
-        names=titles,
-        layer="the second-order RDM",
-    )
-    write_rdms(folder / "second-order.zarr", second[None], {}, titles)
-    points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(own, embed(second), strict=True)]
-    summary: Summary = {
-        "rows": _explained(layers, reference),
-        "reference": reference,
-        "images": len(names),
-        "notes": [],
-    }
+    summary: Summary = {"rows": [], "reference": reference, "images": len(names), "notes": []}
     with exhibiting(folder, cautions) as exhibits:
-        figures.trajectories(exhibits, points, second, len(names))
-        figures.matrices(exhibits, {key: layers[key] for key in own if key[1] in POOLED}, summary["rows"])
-        figures.explained(exhibits, summary["rows"], reference)
+        _second_order(layers, exhibits, folder)
+        if trained:
+            summary["rows"] = _explained(trained, reference)
+            figures.matrices(exhibits, {key: trained[key] for key in trained if key[1] in POOLED}, summary["rows"])
+            figures.explained(exhibits, summary["rows"], reference)
         if contrast:
             groups, pooled, narrow = contrast.stimuli, _averaged(contrast.models), contrast.models[0][0]
             rows = [
@@ -146,7 +144,13 @@ def summarise(
             summary["notes"] = [] if rows else groups.summary["notes"]
             figures.contrast(exhibits, rows, narrow, reference, groups.summary)
         if references:
-            subjects = np.concatenate([read_reference(path, names, "row" not in stimuli[0]) for path in references])
-            summary["scores"], summary["noise_ceiling"] = _against_references(subjects, method, layers)
-            figures.scores(exhibits, summary["scores"], summary["noise_ceiling"])
+            found = match_references(layers, references, method)
+            write_csv(folder / "tests.csv", tests := found.pop("tests"))
+            sentences = reference_figures.scores(exhibits, found["scores"], tests, found["noise_ceilings"], references)
+            only = next(iter(found["noise_ceilings"].values()), None) if len(references) == 1 else None
+            summary |= found | {
+                "noise_ceiling": only,
+                "subjects": {name: own.names for name, own in references.items()},
+            }
+            summary |= {"rows": summary["rows"] or found["scores"], "notes": summary["notes"] + sentences}
     return summary | {"notes": summary["notes"] + cautions}

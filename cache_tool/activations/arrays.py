@@ -24,7 +24,6 @@ from cache_tool.system.files import bytes_under, require_disk
 from cache_tool.training.feeds import file_batches
 
 IMAGES_PER_PART = 256
-ROOM = 0.7 * BOUND  # For 16-bit arithmetic. A library's own resizing may differ from Pillow's in the last bit.
 OWN_ARRAYS = ("paths", "labels")
 
 
@@ -98,7 +97,7 @@ def _lay_out(network: Network, names: Sequence[str], pool: str, files: Files, jo
         if can_lower(device) and len(files.paths) > 8 * SAMPLE:  # Fewer images would not repay the trials.
             sample = files.take(np.linspace(0, len(files.paths) - 1, SAMPLE).astype(int))
             (images,) = file_batches(sample, network.preprocessing, SAMPLE, device)
-            share, _ = fast.settle(images, fast(images, exact=True), [ROOM] * len(taps))
+            share, _ = fast.settle(images, fast(images, exact=True), [BOUND] * len(taps))
     shapes = {one.name: list(output.shape[1:]) for one, output in zip(layers, outputs, strict=True)}
     return {"shapes": shapes, "taps": taps, "exact_share": share}
 

@@ -55,6 +55,6 @@ def from_record(record: Any) -> Any:
     values = {name: from_record(value) for name, value in record.items()}
     if (name := values.pop("type")) not in _types:
         _import_steps()
-    if name not in _types:
-        raise CachetoolError(f"An artifact is of the type {name!r}, which this cachetool does not have. Upgrade it.")
+    if name not in _types or set(values) - {field.name for field in fields(_types[name])}:
+        raise CachetoolError(f"An artifact is of a type {name!r} that this cachetool does not have. Upgrade it.")
     return _types[name](**values)

@@ -75,7 +75,7 @@ def _preprocessing(name: str, processor: Any) -> Summary:
     scale = 255 * found.get("rescale_factor", 1) if found.get("do_rescale") else 255
     mean, std = (found["image_mean"], found["image_std"]) if found.get("do_normalize") else ((0,) * 3, (1,) * 3)
     interpolation = Image.Resampling(found.get("resample", 2)).name.lower()
-    steps = Preprocessing(resize or 0, side or 0, interpolation, False, squash, round_down=True)
+    steps = Preprocessing(resize or 0, side or 0, interpolation, False, squash, transformers=True)
     settings = {"mean": [value / scale for value in mean], "std": [value / scale for value in std]}
     if not resize or not _agrees(processor, steps, **settings):
         raise InputError(

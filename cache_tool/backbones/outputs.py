@@ -1,5 +1,6 @@
 """Reading layers' outputs in one forward pass, as they are or as maps."""
 
+import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -18,6 +19,18 @@ def main_tensor(output: Any) -> Tensor | None:
     while isinstance(output, tuple | list | Mapping) and output:
         output = next(iter(output.values() if isinstance(output, Mapping) else output))
     return output if isinstance(output, Tensor) else None
+
+
+def with_main_tensor(output: Any, tensor: Tensor) -> Any:
+    """The same output, with another tensor in the place of ``main_tensor``."""
+    if isinstance(output, Mapping):
+        changed: Any = copy.copy(output)
+        changed[next(iter(output))] = with_main_tensor(next(iter(output.values())), tensor)
+        return changed
+    if isinstance(output, tuple | list):
+        parts = [with_main_tensor(output[0], tensor), *output[1:]]
+        return getattr(type(output), "_make", type(output))(parts)
+    return tensor
 
 
 def as_map(output: Tensor, model: nn.Module) -> Tensor | None:

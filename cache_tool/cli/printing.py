@@ -23,12 +23,22 @@ def _notes_and_path(artifact: Artifact) -> None:
 
 
 def result(artifact: Artifact) -> None:
-    table(artifact.rows)
+    """Its rows, with each interval beside its value."""
+
+    def cell(row: Found, name: str) -> Any:
+        ends = [row.get(f"{name}_{end}", row.get(end) if name == "accuracy" else None) for end in ("low", "high")]
+        return row.get(name) if None in ends else f"{row[name]:.3f} [{ends[0]:.3f}, {ends[1]:.3f}]"
+
+    for rows in filter(None, (artifact.rows, artifact.summary.get("scrambled"))):
+        names = dict.fromkeys(name for row in rows for name in row if name.rpartition("_")[2] not in ("low", "high"))
+        table([{name: cell(row, name) for name in names} for row in rows])
     _notes_and_path(artifact)
 
 
 def added(found: Found) -> None:
-    rows = found["rows"]
+    if not (rows := found.get("rows")):
+        say(f"{found['name']} is in {found['path']}")
+        return
     table(rows[:25])
     if len(rows) > 25:
         say(f"... and {len(rows) - 25:,} more classes (--json lists all)")
@@ -130,19 +140,24 @@ def classes(artifact: Artifact) -> None:
 
 def similarity(artifact: Artifact) -> None:
     summary = artifact.summary
-    say(f"R² on the RDMs of {summary['reference']}, over {summary['images']} images")
-    table([row | {"followup": "yes" if row["followup"] else "no"} for row in artifact.rows])
-    for key, title in (("contrast", "R² on sensitive less insensitive classes"), ("scores", "Match to the reference")):
-        if summary.get(key):
-            say(title)
-            table(summary[key])
-    if summary.get("noise_ceiling"):
-        say("Noise ceiling: {:.3f} to {:.3f}".format(*summary["noise_ceiling"]))
+    if summary["reference"]:
+        say(f"R² on the RDMs of {summary['reference']}, over {summary['images']} images")
+        table([row | {"followup": "yes" if row["followup"] else "no"} for row in artifact.rows])
+    if summary.get("contrast"):
+        say("R² on sensitive less insensitive classes")
+        table(summary["contrast"])
+    lines: dict[tuple[str, ...], Found] = {}
+    for row in summary.get("scores", []):
+        about = {name: row[name] for name in ("reference", "network", "depth")}
+        lines.setdefault(tuple(about.values()), about)[row["pooling"] or "map"] = f"{row['score']:.3f}"
+    if lines:
+        say("Match to each reference: of the whole map, and after pooling over a grid or over all positions (gap)")
+        table(list(lines.values()), list(dict.fromkeys(name for line in lines.values() for name in line)))
     _notes_and_path(artifact)
 
 
 def mircs(artifact: Artifact) -> None:
-    table(artifact.rows)
+    table(artifact.rows, list(dict.fromkeys(name for row in artifact.rows for name in row)))
     say("A network names its fall-back class when it sees nothing, so that class's MIRCs mean nothing.")
     _notes_and_path(artifact)
 

@@ -35,6 +35,16 @@ FETCHABLE = {
     ],
 }
 
+SHAPE_STIMULI = "shape-stimuli"
+_COMMIT = "ccd0c01d42c0a8a834e90ec141e7f24fa915dc23"
+# GitHub's archives have no lasting checksum, so the files that are used have one.
+FETCHABLE[SHAPE_STIMULI] = [Archive(f"https://github.com/rgeirhos/texture-vs-shape/archive/{_COMMIT}.tar.gz")]
+SHAPE_CONTENT = "954c1530d63a69ee"
+SHAPE_TESTS = {  # The folders of each test's images and of its trials.
+    "cue-conflict": ("stimuli/style-transfer-preprocessed-512", "raw-data/style-transfer-512-nomask-experiment"),
+    "edges": ("stimuli/edges", "raw-data/edge-experiment"),
+    "silhouettes": ("stimuli/filled-silhouettes", "raw-data/silhouette-filled-experiment"),
+}
 BY_HAND = {
     "sketchy": (
         "Sketchy must be downloaded by hand. Get rendered_256x256.7z, and the info archive for the official test "

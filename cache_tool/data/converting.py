@@ -5,12 +5,17 @@ Each converter takes the unpacked files, whose checksums have passed, and return
 
 import gzip
 import pickle
+import shutil
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
+
+from cache_tool.data.catalogue import SHAPE_CONTENT, SHAPE_STIMULI, SHAPE_TESTS
+from cache_tool.errors import CachetoolError
+from cache_tool.system.files import checksum, files_under, fingerprint
 
 _FASHION = ("T-shirt", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot")
 
@@ -51,10 +56,24 @@ def _dtd(unpacked: Path) -> Path:
     return unpacked / "tree"
 
 
+def _shape_stimuli(unpacked: Path) -> Path:
+    """The three tests' images and trials, and their licence."""
+    checkout, tree = next(unpacked.iterdir(), unpacked), unpacked / "tree"
+    for name in ("DATASET_LICENSE", *(folder for pair in SHAPE_TESTS.values() for folder in pair)):
+        if (checkout / name).exists():
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (checkout / name).rename(tree / name)
+    if fingerprint({file.relative_to(tree).as_posix(): checksum(file) for file in files_under(tree)}) != SHAPE_CONTENT:
+        shutil.rmtree(unpacked.parent)
+        raise CachetoolError(f"The download of {SHAPE_STIMULI} does not have the published files, and was deleted.")
+    return tree
+
+
 _CIFAR10 = {f"data_batch_{number}": "train" for number in range(1, 6)} | {"test_batch": "test"}
 CONVERTERS: dict[str, Callable[[Path], Path]] = {
     "cifar10": partial(_cifar, "cifar-10-batches-py", "batches.meta", "", _CIFAR10),
     "cifar100": partial(_cifar, "cifar-100-python", "meta", "fine_", {"train": "train", "test": "test"}),
     "fashion-mnist": _fashion,
     "dtd": _dtd,
+    SHAPE_STIMULI: _shape_stimuli,
 }

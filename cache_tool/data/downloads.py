@@ -12,7 +12,7 @@ from typing import Unpack
 
 from cache_tool import progress
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.catalogue import BY_HAND, FETCHABLE, Archive
+from cache_tool.data.catalogue import BY_HAND, FETCHABLE, SHAPE_STIMULI, Archive
 from cache_tool.data.config import DataOptions, make_entry
 from cache_tool.data.registry import add_data
 from cache_tool.errors import CachetoolError, InputError, one_of
@@ -26,11 +26,12 @@ def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **sett
     """Download a known dataset into the workspace, and add it.
 
     Args:
-        name: One of animals, imagenette, cifar10, cifar100, fashion-mnist and dtd.
+        name: One of animals, imagenette, cifar10, cifar100, fashion-mnist and dtd. shape-stimuli has the images and
+            trials of ``shape``, and is not added as a dataset.
         replace: Points an existing name at the download.
 
     Returns:
-        The same as ``add_data``.
+        The same as ``add_data``, or for shape-stimuli its ``path``.
 
     Example:
         >>> found = cache_tool.fetch_data(workspace, "imagenette", preset="small")  # doctest: +SKIP
@@ -40,6 +41,15 @@ def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **sett
     one_of("The dataset", name, list(FETCHABLE))
     folder = workspace.path / "downloads" / name
     make_entry(folder, {key: value for key, value in settings.items() if value is not None})  # Refuse early.
+    unpack_download(workspace, name)
+    if name == SHAPE_STIMULI:
+        return Record(name=name, path=str(folder))
+    return add_data(workspace, name, folder, replace=replace, **settings)
+
+
+def unpack_download(workspace: Workspace, name: str) -> Path:
+    """The folder of a known download, which is fetched if it is not there."""
+    folder = workspace.path / "downloads" / name
     with workspace.lock(f"fetch-{name}", f"the download of {name}"):
         if not folder.exists():
             from cache_tool.data.converting import CONVERTERS
@@ -55,7 +65,7 @@ def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **sett
                 unpack(file, unpacked)
             (CONVERTERS[name](unpacked) if name in CONVERTERS else unpacked).rename(folder)
             shutil.rmtree(work)
-    return add_data(workspace, name, folder, replace=replace, **settings)
+    return folder
 
 
 def download(archive: Archive, folder: Path) -> Path:

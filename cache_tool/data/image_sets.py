@@ -16,7 +16,7 @@ from cache_tool.data.steps import ImageSet
 from cache_tool.data.table import read_table
 from cache_tool.data.trees import read_tree
 from cache_tool.errors import InputError, some_of
-from cache_tool.system.files import fingerprint, writable
+from cache_tool.system.files import existing_file, fingerprint, writable
 
 
 def _list_folder(folder: Path) -> Listing:
@@ -96,3 +96,8 @@ def open_images(
         raise InputError(f"{images} is no folder, file or dataset.{known}")
     path = path.resolve() if path.is_dir() else path
     return open_listing(workspace, path, list_images(path), skip_unreadable)
+
+
+def open_image(workspace: Workspace, image: str | Path, option: str) -> ImageSet:
+    file = existing_file(option, image)
+    return open_listing(workspace, file, Listing(file.parent, entries=[Entry(file.name, "")]))

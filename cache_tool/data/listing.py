@@ -126,3 +126,15 @@ def walk(folder: str | Path) -> Iterator[str]:
 
 def has_images(folder: Path) -> bool:
     return any(map(is_image, walk(folder)))
+
+
+def loosely(name: str) -> str:
+    return re.sub(r"[\s_+-]+", " ", class_name(name).casefold()).strip()
+
+
+def find_class(name: str, classes: Sequence[str]) -> int | None:
+    """The class of that name, or else the only one that differs just in letter case or in what joins its words."""
+    if class_name(name) in classes:
+        return classes.index(class_name(name))
+    alike = [label for label, own in enumerate(classes) if loosely(own) == loosely(name)]
+    return alike[0] if len(alike) == 1 else None

@@ -93,8 +93,19 @@ def decode(content: bytes, preprocessing: Preprocessing, value_range: Sequence[f
     else:  # The pixels of torchvision's Resize and CenterCrop, which is also what timm uses.
         across, down = (side if preprocessing.squash else int(side * length / short) for length in (width, height))
         left, top = (preprocessing.start(n) - preprocessing.margin for n in (across, down))
-        image = image.resize((across, down), resample).crop((left, top, left + side, top + side))
+        resize = _resize_tensor if preprocessing.transformers else Image.Image.resize
+        image = resize(image, (across, down), resample).crop((left, top, left + side, top + side))
     return np.asarray(image.convert("RGB"))
+
+
+def _resize_tensor(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Image.Image:
+    """It differs from Pillow's in the last bit of some pixels, which moves a late map by over 1%."""
+    from torchvision.transforms.v2 import functional
+
+    if resample not in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC):
+        return image.resize(size, resample)
+    pixels = functional.resize(functional.pil_to_tensor(image.convert("RGB")), [size[1], size[0]], resample.value)
+    return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
 def _edge_colour(image: Image.Image) -> tuple[int, ...]:

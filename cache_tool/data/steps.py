@@ -99,7 +99,7 @@ class Images(Step):
         spec = asdict(self.preprocessing)
         if self.preprocessing.square_first:  # Then the size has no effect on what is stored.
             spec["size"] = None
-        unused = {"pad", "round_down", *(["squash"] if self.preprocessing.square_first else [])}
+        unused = {"pad", "transformers", *(["squash"] if self.preprocessing.square_first else [])}
         return {name: value for name, value in spec.items() if value or name not in unused}
 
     def decodes_like(self, other: "Images") -> bool:

@@ -13,13 +13,14 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.registry import OPTIONS, open_all
 from cache_tool.backbones.steps import Pretrained
 from cache_tool.errors import InputError
-from cache_tool.experiments.options import flag, listed
+from cache_tool.experiments.options import NetworkOptions, flag, listed
 from cache_tool.experiments.request import Request
 from cache_tool.recipe import PRESETS, Preprocessing
 from cache_tool.sources.source import joined_arguments
 from cache_tool.sources.steps import Base
 
 if TYPE_CHECKING:
+    from cache_tool.backbones.heads import Classes
     from cache_tool.backbones.layers import Seen
     from cache_tool.networks.normalised import Normalised
 
@@ -50,6 +51,30 @@ class Network:
 
         return find_layers(loaded, names, self.preprocessing.size, self.weights.unloaded_parts(workspace))
 
+    def classes(self, workspace: Workspace, loaded: "Normalised") -> "Classes":
+        from cache_tool.backbones.heads import classes_of
+
+        found = classes_of(loaded, self.preprocessing.size, self.weights.unloaded_parts(workspace))
+        if found is None:
+            raise InputError(f"{self.label} has no trained classifier. `cachetool ablate` trains some on its layers.")
+        return found
+
+
+@dataclass(frozen=True)
+class NetworksResult(Step):
+    """A result that shows some whole networks side by side."""
+
+    networks: tuple[Network, ...]
+
+    @property
+    def title(self) -> str:
+        labels = ",".join(network.label for network in self.networks)
+        return labels if len(labels) < 50 else f"{len(self.networks)} networks"
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return joined_arguments([network.weights.arguments for network in self.networks])
+
 
 def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Network, ...]:
     """From ``NetworkOptions``."""
@@ -70,15 +95,20 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
     return tuple(networks)
 
 
-def network_arguments(networks: Sequence[Network]) -> dict[str, Any]:
-    return joined_arguments([network.weights.arguments for network in networks])
+def refuse_training_options(options: Mapping[str, Any], needed: str) -> None:
+    """For a command that can run either whole networks or follow-ups."""
+    if given := [name for name, value in options.items() if value and name not in NetworkOptions.__annotations__]:
+        raise InputError(f"{flag(given[0])} needs {needed}.")
 
 
-def build_for(workspace: Workspace, networks: Sequence[Network], step: Step, options: Mapping[str, Any]) -> Artifact:
-    """Build a result of these networks, after saying which pixels each gets."""
-    lines = [
+def describe_inputs(workspace: Workspace, networks: Sequence[Network]) -> str:
+    """Which pixels each pretrained network gets."""
+    return "\n".join(
         network.weights.describe_input(workspace, network.preprocessing)
         for network in networks
         if isinstance(network.weights, Pretrained)
-    ]
-    return build(workspace, [step], Compute.of(options), preamble="\n".join(lines))[0]
+    )
+
+
+def build_for(workspace: Workspace, networks: Sequence[Network], step: Step, options: Mapping[str, Any]) -> Artifact:
+    return build(workspace, [step], Compute.of(options), preamble=describe_inputs(workspace, networks))[0]

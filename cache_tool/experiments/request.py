@@ -15,9 +15,10 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.registry import OPTIONS as BACKBONE_OPTIONS
 from cache_tool.backbones.registry import open_backbones
 from cache_tool.cache.steps import Trial
+from cache_tool.data.listing import find_class
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.scanning import INDEX
-from cache_tool.errors import InputError
+from cache_tool.errors import InputError, one_of
 from cache_tool.experiments.options import Options, SweepOptions, chosen_seeds, flag, followup_settings, listed
 from cache_tool.networks.architecture import KERNELS, matched_width
 from cache_tool.recipe import describe
@@ -93,6 +94,12 @@ class Request:
 
     def class_names(self) -> list[str]:
         return build(self.workspace, [self.trials[0].dataset], quiet=True)[0].read_json(INDEX)["classes"]
+
+    def class_label(self, name: str) -> int:
+        names = self.class_names()
+        if (label := find_class(name, names)) is None:
+            one_of("--class", name, names)
+        return label or 0
 
     def build(self, steps: Sequence[Step], **options: Any) -> list[Artifact]:
         return build(self.workspace, steps, self.compute, preamble=self.preamble, **options)

@@ -6,9 +6,11 @@ from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset, Images
 from cache_tool.errors import CachetoolError
 from cache_tool.networks import architecture
@@ -130,7 +132,8 @@ class Base(Source):
         pooling = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
         layers = self.stages(artifact) | {"gap": pooling, "logits": self.head(artifact)}
         model: Any = nn.Sequential(OrderedDict(layers))
-        model.listed_layers = list(layers)
+        (index,) = build(workspace, [self.dataset], quiet=True)
+        model.listed_layers, model.class_names = list(layers), index.read_json(INDEX)["classes"]
         return Normalised(model, (0, 0, 0), (1, 1, 1)).eval()
 
     def unloaded_parts(self, workspace: Workspace) -> tuple[str, ...]:

@@ -1,24 +1,11 @@
 """Matching the classes of other images to those that a network was trained on."""
 
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cache_tool.data.listing import class_name
+from cache_tool.data.listing import find_class
 from cache_tool.errors import InputError, some_of
 from cache_tool.tables import readings
-
-
-def _loosely(name: str) -> str:
-    return re.sub(r"[\s_+-]+", " ", class_name(name).casefold()).strip()
-
-
-def find_class(name: str, classes: Sequence[str]) -> int | None:
-    """The class of that name, or else the only one that differs just in letter case or in what joins its words."""
-    if class_name(name) in classes:
-        return classes.index(class_name(name))
-    alike = [label for label, own in enumerate(classes) if _loosely(own) == _loosely(name)]
-    return alike[0] if len(alike) == 1 else None
 
 
 def read_pairs(path: Path, theirs: Sequence[str], ours: Sequence[str]) -> dict[str, str]:

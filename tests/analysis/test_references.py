@@ -1,11 +1,15 @@
+import json
+
 import h5py
 import numpy as np
 import pytest
 import rsatoolbox
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.io import savemat
 from scipy.spatial.distance import squareform
 
-from analysis.similarity.references import read_reference
+from analysis.similarity.references.reading import read_references
 from cache_tool import InputError
 
 STIMULI = ["cat.png", "dog.png", "owl.png", "sub/yak.png"]
@@ -13,6 +17,11 @@ VECTORS = np.arange(1, 13).reshape(2, 6) / 8
 RDMS = np.stack([squareform(vector) for vector in VECTORS])
 ORDER, NAMES = [2, 0, 3, 1], ["OWL", "cat", "yak", "dog"]
 SHUFFLED = RDMS[:, ORDER][:, :, ORDER]
+
+
+def read_reference(path, stimuli):
+    (only,) = read_references([path], stimuli).values()
+    return only.rdms
 
 
 @pytest.mark.parametrize(
@@ -94,3 +103,155 @@ def test_unnamed_rdms_are_refused_when_the_stimuli_sort_in_two_ways(tmp_path):
     np.save(tmp_path / "r.npy", RDMS)
     with pytest.raises(InputError, match="sort in two ways"):
         read_reference(tmp_path / "r.npy", ["1.png", "2.png", "3.png", "10.png"])
+
+
+def records(shape, **fields):
+    array = np.zeros(shape, [(name, "O") for name in fields])
+    for name, values in fields.items():
+        for place, value in zip(np.ndindex(array.shape), values, strict=True):
+            array[place][name] = value
+    return array
+
+
+def save_v73(path, variables):
+    """As MATLAB does: arrays transposed, and cells and struct arrays as references."""
+
+    def put(group, name, value, file):
+        if isinstance(value, list) and isinstance(value[0], dict):
+            node = group.create_group(name)
+            node.attrs["MATLAB_class"] = np.bytes_("struct")
+            for key in value[0]:
+                del put(node, key, [one[key] for one in value], file).attrs["MATLAB_class"]
+            return node
+        if isinstance(value, list):
+            cells = [put(file, f"#refs#/{next(numbers)}", cell, file).ref for cell in value]
+            node, kind = group.create_dataset(name, data=[cells], dtype=h5py.ref_dtype), "cell"
+        elif isinstance(value, str):
+            node, kind = (
+                group.create_dataset(name, data=np.frombuffer(value.encode("utf-16-le"), "<u2")[:, None]),
+                "char",
+            )
+        else:
+            node, kind = group.create_dataset(name, data=value.T), "double"
+        node.attrs["MATLAB_class"] = np.bytes_(kind)
+        return node
+
+    numbers = iter(range(10**6))
+    with h5py.File(path, "w") as file:
+        for name, value in variables.items():
+            put(file, name, value, file)
+
+
+@given(st.integers(5, 9), st.integers(0, 1000), st.booleans())
+def test_a_shuffled_labelled_file_reads_the_same_in_every_container(tmp_path_factory, count, seed, numbered):
+    folder, rng = tmp_path_factory.mktemp("shuffled"), np.random.default_rng(seed)
+    stimuli = [f"img{10 * n + 5:03}.png" for n in range(count)]
+    truth = np.stack([squareform(rng.random(count * (count - 1) // 2)) for _ in range(2)])
+    orders = [rng.permutation(count) for _ in truth]
+    own = [rdm[np.ix_(order, order)] for rdm, order in zip(truth, orders, strict=True)]
+    names = [10.0 * order + 5 if numbered else np.array(stimuli, object)[order] for order in orders]
+    texts = [[str(int(name)) if numbered else name for name in one] for one in names]
+    alike = truth[:, orders[0]][:, :, orders[0]]
+    savemat(folder / "stack.mat", {"rdms": alike.transpose(1, 2, 0), "items": names[0]})
+    savemat(folder / "each.mat", {"subjects": records(2, RDM=own, items=names)})
+    savemat(folder / "rows.mat", {"rdms": np.stack(own), "items": np.stack(names)})
+    savemat(folder / "cells.mat", {"rdms": records(2, x=own)["x"], "items": records(2, x=names)["x"]})
+    meadows = {f"rdmutv_{who}": squareform(rdm) for who, rdm in zip(("able_fly", "able_koi"), own, strict=True)}
+    savemat(folder / "meadows.mat", meadows | dict(zip(("stimuli_able_fly", "stimuli_able_koi"), names, strict=True)))
+    save_v73(
+        folder / "v73.mat", {"people": [{"RDM": rdm, "items": items} for rdm, items in zip(own, texts, strict=True)]}
+    )
+    np.savez(folder / "arrays.npz", rdms=alike, items=np.array(names[0].tolist()))
+    rsatoolbox.rdm.RDMs(alike, pattern_descriptors={"item": np.array(names[0].tolist())}).save(str(folder / "r.h5"))
+    for number, (rdm, items) in enumerate(zip(own, texts, strict=True)):
+        lines = [
+            ",".join(["", *items]),
+            *(",".join([name, *map(repr, row)]) for name, row in zip(items, rdm.tolist(), strict=True)),
+        ]
+        (folder / f"one{number}.csv").write_text("\n".join(lines))
+        task = {"task": {"name": "ma"}, "rdm": squareform(rdm).tolist(), "stimuli": [{"name": name} for name in items]}
+        (folder / f"one{number}.json").write_text(json.dumps({"tasks": [task]} if number else task))
+    files = [[file] for file in folder.iterdir() if not file.name.startswith("one")]
+    for paths in (*files, sorted(folder.glob("*.csv")), sorted(folder.glob("*.json"))):
+        (found,) = read_references(paths, stimuli).values()
+        assert (found.rdms == truth).all(), paths
+
+
+def test_rsatoolboxs_own_index_is_an_order_and_conflicting_or_strange_orders_are_refused(tmp_path):
+    rdms = rsatoolbox.rdm.RDMs(RDMS.copy())
+    rdms.reorder(ORDER)
+    rdms.save(str(tmp_path / "r.h5"))
+    assert (read_reference(tmp_path / "r.h5", STIMULI) == RDMS).all()
+    for lists, message in (
+        ({"ids": [1, 2, 3, 4], "shown": [2, 1, 4, 3]}, "different orders"),
+        ({"ids": [70, 12, 33, 41]}, "'70' is not among them"),
+        ({"names": ["emu", "cat", "yak", "dog"], "ids": [1, 2, 3, 4]}, "'emu' is not among them"),
+        ({"names": ["cat", "cat", "yak", "dog"]}, "repeated"),
+    ):
+        savemat(tmp_path / "r.mat", {"rdm": RDMS[0]} | lists)
+        with pytest.raises(InputError, match=message):
+            read_reference(tmp_path / "r.mat", STIMULI)
+
+
+A, B = RDMS
+SESSIONS = ["hIT | BE | Session: 1", "hIT | BE | Session: 2", "hIT | KO | Session: 1", "hIT | KO | Session: 2"]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"m.mat": {"Models": records(2, RDM=[A, B], name=["V1", "HMAX"])}}, {"V1": [A], "HMAX": [B]}),
+        ({"m.mat": {"rdms": RDMS, "model_names": ["V1", "HMAX"]}}, {"V1": [A], "HMAX": [B]}),
+        ({"m.mat": {"subjects": records(2, RDM=[A, B], name=["BE", "KO"])}}, {"m": [A, B]}),
+        ({"m.mat": {"RDMs": records((1, 2, 2), RDM=[A, B, B, B], name=SESSIONS)}}, {"hIT": [(A + B) / 2, B]}),
+        ({"m.mat": {"RDMs": records((2, 2), RDM=[A, B, B, B])}}, {"m": [(A + B) / 2, B]}),
+        ({"m.mat": {"brain": {"early": RDMS, "late": RDMS[::-1]}}}, {"early": [A, B], "late": [B, A]}),
+        ({"m.npz": {"IT_sub01": A, "IT_sub02": B, "V1_sub01": B}}, {"IT": [A, B], "V1": [B]}),
+        ({"m.npz": {"rdms": np.stack([RDMS, RDMS, RDMS]), "rois": ["V1", "IT"]}}, {"V1": [A] * 3, "IT": [B] * 3}),
+        ({"IT.npz": {"x": RDMS}, "V1.npz": {"x": RDMS[::-1]}}, {"IT": [A, B], "V1": [B, A]}),
+        ({"anna.npz": {"x": A}, "ben.npz": {"y": B}}, {"subjects": [A, B]}),
+        ({"s1/m.npz": {"IT": A, "V1": B}, "s2/m.npz": {"IT": B, "V1": B}}, {"m IT": [A, B], "m V1": [B, B]}),
+        ({"m.h5": {"subj": [1, 1, 2], "session": [1, 2, 1], "age": [20, 20, 31]}}, {"m": [(A + B) / 2, B]}),
+        ({"m.h5": {"species": ["human", "monkey", "human"]}}, {"human": [A, B], "monkey": [B]}),
+    ],
+)
+def test_different_things_stay_apart_and_sessions_are_averaged(tmp_path, files, expected):
+    for name, variables in files.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        if name.endswith("h5"):
+            rsatoolbox.rdm.RDMs(np.stack([A, B, B]), rdm_descriptors=variables).save(str(tmp_path / name))
+        else:
+            savemat(tmp_path / name, variables) if name.endswith("mat") else np.savez(tmp_path / name, **variables)
+    found = read_references([tmp_path / name for name in files], STIMULI)
+    assert {name: own.rdms.tolist() for name, own in found.items()} == {
+        k: np.array(v).tolist() for k, v in expected.items()
+    }
+
+
+def test_options_choose_and_regroup(tmp_path):
+    np.savez(tmp_path / "m.npz", BE=A, KO=B, similarity=1 - A)
+    with pytest.raises(InputError, match=r"\(similarity\).*diagonal"):
+        read_references([tmp_path / "m.npz"], STIMULI)
+    joined = read_references([tmp_path / "m.npz"], STIMULI, subjects="all", only=["BE", "KO"])
+    assert {name: str(own) for name, own in joined.items()} == {"subjects": "2 subjects (BE, KO)"}
+    np.save(tmp_path / "stack.npy", RDMS)
+    assert list(read_references([tmp_path / "stack.npy"], STIMULI, subjects="none")) == ["stack 1", "stack 2"]
+
+
+@pytest.mark.parametrize(
+    ("top", "left", "order"),
+    [
+        ("V1 V2 V3 V4", "1 2 3 4", [0, 1, 2, 3]),
+        ("X3.c X1.a X4.d X2.b", "1 2 3 4", ORDER),
+        ("X3.c X1.a X4.d X2.b", "3-c 1-a 4-d 2-b", ORDER),
+    ],
+)
+def test_tables_that_r_wrote_and_boolean_rdms(tmp_path, top, left, order):
+    differs, stimuli = np.arange(4)[:, None] // 3 != np.arange(4) // 3, ["1-a.png", "2-b.png", "3-c.png", "4-d.png"]
+    rows = np.where(differs[np.ix_(order, order)], "TRUE", "FALSE")
+    lines = [",".join(f'"{name}"' for name in ["", *top.split()])]
+    (tmp_path / "r.csv").write_text(
+        "\n".join(lines + [",".join([f'"{name}"', *row]) for name, row in zip(left.split(), rows, strict=True)])
+    )
+    np.save(tmp_path / "r.npy", differs)
+    assert all((read_reference(tmp_path / name, stimuli) == differs).all() for name in ("r.csv", "r.npy"))

@@ -6,6 +6,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from PIL import Image
 import cache_tool
 from cache_tool import CachetoolError
 from cache_tool.data.catalogue import FETCHABLE, Archive
+from cache_tool.system.files import fingerprint
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -144,3 +146,19 @@ def test_dtd(server, workspace):
 def test_datasets_that_need_a_person_say_how_to_get_them(workspace, name):
     with pytest.raises(CachetoolError, match=f"cachetool data add {name}"):
         cache_tool.fetch_data(workspace, name)
+
+
+def test_the_shape_stimuli_are_checked_by_their_content(workspace, server, monkeypatch):
+    files = {"DATASET_LICENSE": b"CC BY", "stimuli/edges/cat/cat1.png": jpeg(0)}
+    server.offer(
+        "shape-stimuli", {"c.tar.gz": tar({f"top/{name}": data for name, data in (files | {"code/x.py": b""}).items()})}
+    )
+    with pytest.raises(CachetoolError, match="does not have the published files"):
+        cache_tool.fetch_data(workspace, "shape-stimuli")
+    content = fingerprint({name: hashlib.sha256(data).hexdigest() for name, data in files.items()})
+    monkeypatch.setattr("cache_tool.data.converting.SHAPE_CONTENT", content)
+    folder = Path(cache_tool.fetch_data(workspace, "shape-stimuli")["path"])
+    assert sorted(path.name for path in folder.iterdir()) == [
+        "DATASET_LICENSE",
+        "stimuli",
+    ] and not cache_tool.list_data(workspace)
