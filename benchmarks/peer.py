@@ -32,6 +32,14 @@ def features(images, name, layers):
         save_features(np.concatenate(kept), out, "npy")
 
 
+def rdms(images, name, layers, output):
+    extractor = get_extractor(name, source="timm", device="cpu", pretrained=True)
+    with tempfile.TemporaryDirectory() as out:
+        batches = batches_of(extractor, images, out)
+        maps = extractor.extract_features(batches, module_names=layers.split(","), flatten_acts=True)
+    np.savez(output, **{layer: compute_rdm(maps.pop(layer), method="correlation") for layer in list(maps)})
+
+
 def main(task, images, count):
     if task == "extract":
         extractor = get_extractor(model_name="resnet50", source="timm", device="cpu", pretrained=True)

@@ -87,7 +87,7 @@ def rsa(
     networks: tuple[NetworkRdms, ...] = ()
     if stimuli and listed(given.get("backbone")):  # These need no dataset, and leave the other options to any bases.
         own = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
-        wholes = open_networks(workspace, own)
+        wholes = open_networks(workspace, own | {"dataset": dataset})
         networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(own["layer"]), len(wholes))))
     request = None
     if not networks or listed(given.get("erf")):

@@ -4,7 +4,7 @@ from benchmarks.suites.analyses import mirc, rdms, rsa
 from benchmarks.suites.datasets import data, scaling
 from benchmarks.suites.interface import commands
 from benchmarks.suites.networks import avx2, backbone, conditions, followups, main, wider
-from benchmarks.suites.pretrained import added, features
+from benchmarks.suites.pretrained import added, brain, features, reliance
 
 SUITES = {
     suite.__name__: suite
@@ -17,6 +17,8 @@ SUITES = {
         backbone,
         features,
         added,
+        reliance,
+        brain,
         data,
         scaling,
         rdms,

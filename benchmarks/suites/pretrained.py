@@ -3,10 +3,14 @@
 import shutil
 import sys
 
-from benchmarks.harness import command, measure, watch
+import numpy as np
+from scipy.spatial.distance import pdist, squareform
+
+from benchmarks.harness import Timing, command, measure, watch
 from benchmarks.inputs import RESNET, clear
 
 RESNET18 = "timm:resnet18.a1_in1k"
+VIT = "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"
 STAGES = "layer1,layer2,layer3,layer4"
 
 
@@ -64,3 +68,31 @@ def added(inputs):
         file.with_name(f".{file.name}").rename(file)
     again = command(workspace, *words)
     yield "`extract`, 5% more images", again, {"the first time": first}, f"{again.seconds / first.seconds:.0%} of it"
+
+
+def reliance(inputs):
+    """`reliance` with its default layers and grids, on photos."""
+    for backbone, count, layers in ((RESNET18, 200, STAGES), (VIT, 50, "patch_embed,blocks.0")):
+        workspace, images = _ready(inputs, backbone)[0], inputs.images("photos", count, 5)
+        ours = command(workspace, "reliance", images, "--backbone", backbone)
+        against = {"hook loop": _script("scripts", "reliance", images, backbone[5:], layers)}
+        yield f"`reliance`, {backbone[5:14]}, {count} photos", ours, against, ""
+
+
+def brain(inputs):
+    """From 92 images to the tested figure for all of resnet50's layers, against four subjects."""
+    (workspace, layers), images = _ready(inputs, RESNET["backbone"]), inputs.images("photos", 92, 4)
+    subjects, rdms = inputs.folder / "subjects.npy", inputs.folder / "rdms.npz"
+    np.save(subjects, [squareform(pdist(one)) for one in np.random.default_rng(0).normal(size=(4, 92, 20))])
+    ours = command(workspace, "rsa", "--backbone", RESNET["backbone"], "--stimuli", images, "--reference", subjects)
+    against, note = {}, f"{len(ours.extra['scores'])} RDMs"
+    if inputs.thingsvision:
+        first = _script(
+            "peer", "rdms", images, RESNET["backbone"][5:], ",".join(layers), rdms, python=inputs.thingsvision
+        )
+        second = _script("toolbox", rdms, subjects)
+        against = {"thingsvision and rsatoolbox": Timing(first.seconds + second.seconds, first.peak)}
+        note += (
+            f" against {len(layers)}, which take {first.seconds:.0f} s and {first.peak / 1e9:.1f} GB before rsatoolbox"
+        )
+    yield "`rsa`, resnet50 on 92 images", ours, against, note

@@ -12,6 +12,7 @@ from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.registry import OPTIONS, open_all
 from cache_tool.backbones.steps import Pretrained
+from cache_tool.data.registry import open_dataset
 from cache_tool.errors import InputError
 from cache_tool.experiments.options import NetworkOptions, flag, listed
 from cache_tool.experiments.request import Request
@@ -89,7 +90,9 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
         for trial in Request.of(workspace, dataset, [11], erf=options.get("erf"), seed=options.get("seed")).trials:
             assert isinstance(trial.source, Base)
             networks.append(Network(trial.source, trial.source.preprocessing, 4 * trial.source.load.inference))
-    for step, preprocessing in open_all(workspace, backbones, options, PRESETS["paper"].preprocessing):
+    # A module of the user's that comes with no preprocessing gets the recipe's.
+    recipe = open_dataset(workspace, dataset)[1] if dataset and backbones else PRESETS["paper"]
+    for step, preprocessing in open_all(workspace, backbones, options, recipe.preprocessing):
         macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
         networks.append(Network(step, preprocessing, macs / 100e9))
     return tuple(networks)

@@ -29,7 +29,7 @@ class Whose(NamedTuple):
             return self._replace(subject=_SESSION.sub("", name).strip(" _-"))
         thing, *rest = (part.strip() for part in _SESSION.sub("", name).split("|"))
         subject = rest[0] if rest and rest[0] else next(iter(_SUBJECT.findall(thing)), "")
-        thing = thing if rest and rest[0] else _SUBJECT.sub("", thing)
+        thing = thing if rest and rest[0] else _SUBJECT.sub("", thing).removeprefix("rdmutv")
         parts = [part.strip(" _-,") for part in (thing, *rest[1:])]
         return Whose((*self.thing, *filter(None, parts)), subject or self.subject)
 

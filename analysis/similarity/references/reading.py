@@ -79,7 +79,7 @@ def _across_files(files: Sequence[list[Entry]], names: list[str]) -> list[list[W
             shared = said if all(one.subject for one in parsed) else Whose((), name)
             owners.append([Whose(shared.thing + one.whose.thing * (len(things) > 1), shared.subject) for one in found])
         else:
-            prefix = (name,) * (len(files) > 1)
+            prefix = (name,) * any(one.whose.thing in things for other in files if other is not found for one in other)
             owners.append([one.whose._replace(thing=prefix + one.whose.thing or (name,)) for one in found])
     return owners
 
