@@ -1,4 +1,6 @@
-PYTHON ?= python3.11
+# The first Python here that is new enough.
+PYTHON ?= $(shell for name in python3 python3.14 python3.13 python3.12 python3.11; do \
+	$$name -c 'import sys; sys.exit(sys.version_info < (3, 11, 4))' 2>/dev/null && echo $$name && break; done)
 BIN := .venv/bin
 
 .PHONY: demo install test lint
@@ -18,7 +20,7 @@ lint: .venv/installed-dev
 	$(BIN)/lint-imports
 
 $(BIN)/python:
-	$(PYTHON) -m venv .venv
+	$(or $(PYTHON),$(error cachetool needs Python 3.11.4 or later. Name yours with PYTHON=)) -m venv .venv
 
 .venv/installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -e .

@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-SIDE, PART = 90, 16
-GAP = 12  # Between the parts, and from any 86 px crop's border: more than ERF11 can span.
-STARTS, JITTER = (19, 35, 51), 5  # The starts are a spatial follow-up's stride apart, and symmetric under a flip.
+SIDE, PART = 84, 14
+GAP = 12  # Between the parts, and from any 80 px crop's border: more than ERF11 can span.
+STARTS, JITTER = (17, 33, 49), 5  # The starts are a spatial follow-up's stride apart, and symmetric under a flip.
 TEXTURES = ("texture-stripes", "texture-checks", "texture-dots")
 # A left-right flip changes none of these.
 ARRANGEMENTS = ("arrangement-disc-above", "arrangement-disc-below", "arrangement-side-by-side")
@@ -41,7 +41,7 @@ def draw_image(name: str, rng: np.random.Generator) -> np.ndarray:
     return np.clip(image + rng.normal(0, 3, image.shape), 0, 255).astype(np.uint8)
 
 
-def draw_dataset(folder: Path, per_class: int = 200) -> Path:
+def draw_dataset(folder: Path, per_class: int = 120) -> Path:
     rng = np.random.default_rng(0)
     for name in (*TEXTURES, *ARRANGEMENTS):
         (folder / name).mkdir(parents=True, exist_ok=True)

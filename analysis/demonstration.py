@@ -6,7 +6,7 @@ from typing import Any
 from analysis.studies import study
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.registry import add_data
+from cache_tool.data.registry import add_data, list_data
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.request import Request
 from cache_tool.public import public
@@ -15,7 +15,8 @@ from followup.steps import condition_step
 
 NAME = "demo"
 CLUSTERED = "arrangement-side-by-side"
-RECIPE: dict[str, Any] = {"preset": "small", "size": 86, "resize": 90, "epochs": 10, "batch": 32, "learning_rate": 0.02}
+RECIPE: dict[str, Any] = {"preset": "small", "size": 80, "resize": 84, "width": 0.1875}
+RECIPE |= {"epochs": 8, "batch": 16, "learning_rate": 0.01}
 CONDITIONS = ("base", "spatial", "test-global")
 
 
@@ -36,15 +37,16 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     """
     import numpy as np
 
-    from analysis.demo_images import draw_dataset
+    from analysis.demo_images import SIDE, draw_dataset
     from cache_tool.training.predictions import load_predictions
 
     Compute(device)
-    folder = workspace.path / "downloads" / NAME
+    folder = workspace.path / "downloads" / f"{NAME}-{SIDE}px"
     with workspace.lock(f"fetch-{NAME}", "the demo's images"):
         if not folder.exists():
             draw_dataset(folder.with_name(f".{NAME}")).rename(folder)
-    add_data(workspace, NAME, folder, **RECIPE)
+    drawn_before = any(row["path"] == str(folder.with_name(NAME)) for row in list_data(workspace))
+    add_data(workspace, NAME, folder, replace=drawn_before, **RECIPE)
     request = Request.of(workspace, NAME, [11], device=device)
     dataset, *scored = request.build([request.trial.dataset, *(condition_step(request.trial, c) for c in CONDITIONS)])
     arranged = np.array([name.startswith("arrangement") for name in dataset.read_json(INDEX)["classes"]])
@@ -62,5 +64,7 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     )
     path: str | Path = scored[1].path
     if report:
-        path = study(workspace, NAME, erf="11,227,11-wide", mirc_limit=18, class_=CLUSTERED, device=device)["path"]
+        path = study(workspace, NAME, erf="11,227", mirc_limit=12, max_boxes=300, class_=CLUSTERED, device=device)[
+            "path"
+        ]
     return Record(path=str(path), accuracy=scored[1].accuracy, rows=rows, meaning=meaning)

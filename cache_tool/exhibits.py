@@ -93,6 +93,12 @@ def plot_intervals(axes: Axes, x: Sequence[float], rows: Rows, key: str, factor:
     axes.errorbar(x, values, np.abs([values - low, high - values]), capsize=2, linewidth=1.2, **style)
 
 
+def mark_chance(axes: Axes, chance: float, labelled: bool = True) -> None:
+    """Every axis of accuracy has the same scale, and a line where guessing would be."""
+    axes.axhline(100 * chance, color="#999999", linewidth=0.8, linestyle=":", label="chance" if labelled else None)
+    axes.set_ylim(0, 102)
+
+
 def show_picture(axes: Axes, pixels: np.ndarray | None, frame: str = "#BBBBBB", side: int = 128) -> None:
     axes.set(xticks=[], yticks=[])
     for spine in axes.spines.values():

@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from cache_tool.artifacts.artifact import Artifact, with_rows
+from cache_tool.artifacts.building import build
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.experiments.options import AblationOptions, SweepOptions, listed
-from cache_tool.experiments.request import Request
+from cache_tool.experiments.options import AblationOptions, SweepOptions, datasets_of, listed
+from cache_tool.experiments.request import Request, preamble_of
 from cache_tool.experiments.trials import without_controls
 from cache_tool.networks.architecture import KERNELS
 from cache_tool.public import public
-from followup.ablation.steps import Ablation
+from followup.ablation.steps import Ablation, Comparison
 from followup.design import KINDS, Custom
 from followup.scrambles import Scramble, is_indices
 from followup.steps import CONDITIONS, REPEATS, FollowUp, chosen_conditions, fit_notes_of
@@ -84,7 +85,7 @@ def train_followup(
 @public
 def ablate(
     workspace: Workspace,
-    dataset: str | Path,
+    dataset: str | Path | Sequence[str | Path],
     *,
     conditions: str | Sequence[str] = CONDITIONS,
     repeats: int = REPEATS,
@@ -95,7 +96,7 @@ def ablate(
     """Compare the seven conditions for each source and seed, by default for all five ERFs.
 
     Args:
-        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        dataset: A name from `cachetool data add`, or a folder or CSV file. Several are also compared.
         conditions: Those to run.
         repeats: The random scrambles of each test image.
         curve: Whether to draw the scramble-size curve. By default it comes with a test- condition.
@@ -111,14 +112,12 @@ def ablate(
     """
     chosen = chosen_conditions(conditions)
     in_range("--repeats", repeats, 1, 1000)
-    request = Request.of(workspace, dataset, list(KERNELS), AblationOptions, **options)
-    if network is not None and len({trial.source.map_shape for trial in without_controls(request.trials)}) > 1:
-        raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
-    step = Ablation(
-        request.trials,
-        chosen,
-        repeats,
-        any(name.startswith("test-") for name in chosen) if curve is None else curve,
-        _network(workspace, network, "spatial", request.trials[0]),
-    )
-    return request.build([step])[0]
+    curve = any(name.startswith("test-") for name in chosen) if curve is None else curve
+    requests = [Request.of(workspace, name, list(KERNELS), AblationOptions, **options) for name in datasets_of(dataset)]
+    steps = []
+    for trials in (request.trials for request in requests):
+        if network is not None and len({trial.source.map_shape for trial in without_controls(trials)}) > 1:
+            raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
+        steps.append(Ablation(trials, chosen, repeats, curve, _network(workspace, network, "spatial", trials[0])))
+    step = Comparison(tuple(steps)) if len(steps) > 1 else steps[0]
+    return build(workspace, [step], requests[0].compute, preamble=preamble_of(requests))[0]

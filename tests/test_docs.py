@@ -11,6 +11,8 @@ import sys
 from importlib import import_module
 from pathlib import Path
 
+import nbclient
+import nbformat
 import numpy as np
 import pytest
 import torch
@@ -48,6 +50,8 @@ def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.delenv("CACHETOOL_WORKSPACE", raising=False)
     monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
+    monkeypatch.setattr("analysis.mircs.steps.CLUSTER_IMAGES", 1)
+    monkeypatch.setattr("analysis.mircs.summary.GALLERY_IMAGES", 1)
     tiny = make_recipe(**TINY | {"epochs": 4})
     for name in PRESETS:
         monkeypatch.setitem(PRESETS, name, tiny)
@@ -159,3 +163,13 @@ def test_the_worked_analysis_becomes_a_command_an_artifact_and_a_part_of_the_rep
     assert run_json(trained, "list", **extended)["rows"][-1]["name"].startswith("mistakes/")
     page = Path(run_json(trained, "report", **extended)["path"]).read_text()
     assert "The follow-up makes" in page and "cachetool mistakes --dataset tiny --erf 11 --seed 0" in page
+
+
+def test_the_tutorial_finds_that_positions_matter_for_digits(tmp_path):
+    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", 4)
+    nbclient.NotebookClient(
+        notebook, skip_cells_with_tag="needs-a-download", resources={"metadata": {"path": tmp_path}}
+    ).execute()
+    printed = "".join(output.get("text", "") for cell in notebook.cells for output in cell.get("outputs", ()))
+    assert int(re.search(r"Positions are worth (-?\d+)", printed)[1]) > 5
+    assert "Positions are used" in (tmp_path / "tutorial-workspace/report.html").read_text()

@@ -148,7 +148,7 @@ class Mircs(_Pictured):
     sections = (
         Section(41, "mirc-gallery", "Minimal recognisable configurations", "4b"),
         Section(42, "mirc-levels", "How small a patch suffices", "4c to 4e"),
-        Section(43, "clusters", "What a class's MIRCs show", "A.3", "--class NAME"),
+        Section(43, "clusters", "What a class's MIRCs show", "A.3"),
     )
     on_device = True
     images: int

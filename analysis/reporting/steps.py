@@ -1,12 +1,16 @@
-"""The learning curves of whichever networks a dataset has."""
+"""What a report makes for itself: each dataset's answer, and its learning curves."""
 
 import csv
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from analysis.sensitivity.steps import Sensitivity
 from cache_tool.artifacts.artifact import CURVE, Artifact, Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Section, Step
+from cache_tool.experiments.trials import without_controls
+from followup.ablation.steps import Ablation
 
 
 @dataclass(frozen=True)
@@ -60,3 +64,41 @@ class Curves(Step):
             )
             exhibits.add("learning", caption, rows, figure)
         return {}
+
+
+@dataclass(frozen=True)
+class Answer(Step):
+    """What opens the report for one dataset."""
+
+    kind = "answers"
+
+    ablation: Ablation
+    ranking: Sensitivity | None
+
+    @property
+    def title(self) -> str:
+        return self.ablation.trials[0].dataset.name
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.ablation, self.ranking) if self.ranking else (self.ablation,)
+
+    def compute(self, job: Job) -> Summary:
+        from analysis.reporting import answer
+
+        trial = min(without_controls(self.ablation.trials), key=lambda trial: trial.source.field)
+        source, ablation = trial.source, job.parent(self.ablation).summary
+
+        def example() -> tuple[Any, Any]:
+            import torch
+
+            from cache_tool.training.feeds import to_images
+
+            pixels = trial.test_crops(job.workspace)([0])
+            with torch.no_grad():
+                return pixels[0], source.features(job.parent(source))(to_images(pixels, torch.device("cpu")))[0].numpy()
+
+        at_hand = source.runnable and all(map(job.workspace.find, (trial.images, source, *source.parents)))
+        answer.draw(ablation, source.label, 1 / trial.dataset.classes, example if at_hand else None, job.folder)
+        ranking = job.parent(self.ranking).summary if self.ranking else None
+        return {"sentences": answer.sentences(ablation, ranking, source.label, source.caveat, trial.dataset.test)}

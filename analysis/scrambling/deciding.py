@@ -47,10 +47,12 @@ def decide(work: Scrambling, files: Files, job: Job) -> Summary:
     scrambles = [
         (place, grid) for place in places for grid in work.grids if not place.verdict and fits(place.side, grid)
     ]
-    length = 32 * max(1, PASSES_PER_PART // 32 // (1 + work.repeats * len(scrambles)))
-    parts = {str(start): partial(_part, work, scrambles, some) for start, some in files.pieces(length)}
+    twins = [(places[0] if place.like_pixels and not place.side % grid else place, grid) for place, grid in scrambles]
+    run = [pair for n, pair in enumerate(twins) if pair not in twins[:n]]
+    length = 32 * max(1, PASSES_PER_PART // 32 // (1 + work.repeats * len(run)))
+    parts = {str(start): partial(_part, work, run, some) for start, some in files.pieces(length)}
     decided = np.hstack([part["decided"] for part in job.spread(f"Scrambling {work.network.label}", parts)])
-    scrambled = decided[1:].reshape(len(scrambles), work.repeats, len(files.paths))
+    scrambled = decided[1:].reshape(len(run), work.repeats, len(files.paths))[[run.index(pair) for pair in twins]]
     np.savez_compressed(job.folder / PREDICTIONS, intact=decided[0], scrambled=scrambled)
     write_json(job.folder / CLASSES, found["classes"])
     return {

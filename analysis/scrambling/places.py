@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from analysis.scrambling.resuming import calls_until, resume, run_changed, run_keeping
+from analysis.scrambling.tiles import tile_positions
 from cache_tool.backbones.heads import Logits
 from cache_tool.backbones.layers import Seen, embeds_positions, is_before_positions
 from cache_tool.backbones.outputs import Cut, Tap, as_map
@@ -38,6 +39,7 @@ class Place(NamedTuple):
     verdict: str = ""  # Why it is not scrambled.
     order: Sequence[int] = ()  # The token of each position, if they do not come row by row.
     resumable: bool = True
+    like_pixels: bool = False  # Whether each position is one patch, so that moving either gives the same.
 
 
 def usual_layers(layers: Sequence[Seen], model: nn.Module) -> list[Seen]:
@@ -78,12 +80,16 @@ def examine(network: Normalised, layer: Seen, size: int) -> Place:
 
     if not same(run_changed(whole, images, tap, lambda output: output.flip(0)), logits.flip(0)):
         return Place(layer.name, tap, side, NO_CUT)
-    shuffle = partial(move, positions=probe((2, side * side)).argsort(1), order=(), model=network.model)
+    positions = probe((2, side * side)).argsort(1)
+    shuffle = partial(move, positions=positions, order=(), model=network.model)
     if same(shuffled := run_changed(whole, images, tap, shuffle), logits):
         return Place(layer.name, tap, side, NO_EFFECT)
     resumable = False
     with suppress(Exception):  # A module may keep a state, which skipping it would leave unset.
         resumable = same(resume(whole, images, tap, shuffle, calls, kept), shuffled)
+    patches = torch.from_numpy(tile_positions(positions.numpy(), size, side))
+    if size % side == 0 and is_before_positions(layer.name) and same(whole(permute(images, patches)), shuffled):
+        return Place(layer.name, tap, side, "", (), resumable, True)
     try:
         order = token_order(Cut(network, [tap], [()]), size, side) if len(layer.shape) == 2 else []
     except InputError:

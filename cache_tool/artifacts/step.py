@@ -17,12 +17,11 @@ from cache_tool.system.hardware import Processor
 class Section(NamedTuple):
     """A place in the report, for the exhibits of that name."""
 
-    place: float  # Sections are in the order of these.
+    place: float  # Sections are in the order of these, and grouped by their tens.
     name: str
     title: str
     paper: str = ""  # The number of its counterpart there.
-    options: str = ""  # What the step's command needs in order to make it.
-    optional: bool = False  # Whether it is left out while nothing has made it.
+    optional: bool = False  # Unless all of a step's sections are, the report says so while it has not run.
 
 
 @dataclass(frozen=True)

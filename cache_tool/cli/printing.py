@@ -107,25 +107,39 @@ def followups(artifact: Artifact) -> None:
         _notes(artifact)
 
 
-def ablation(artifact: Artifact) -> None:
+def _change(row: Found) -> str:
+    return f"{100 * row['difference']:+.1f} [{100 * row['low']:+.1f}, {100 * row['high']:+.1f}]{_mark(row)}"
+
+
+def _conditions(summary: Found) -> None:
     means: dict[str, Found] = {}
-    for row in artifact.summary["means"]:
+    for row in summary["means"]:
         means.setdefault(row["source"], {"source": row["source"]})[row["condition"]] = _mean(row)
-    seeds = artifact.summary["means"][0]["seeds"]
+    seeds = summary["means"][0]["seeds"]
     say("Test accuracy (%)" + (f", mean ± SD over {seeds} seeds" if seeds > 1 else ""))
     table(list(means.values()))
-    if "balanced_accuracy" in artifact.summary["means"][0]:
-        for row in artifact.summary["means"]:
+    if "balanced_accuracy" in summary["means"][0]:
+        for row in summary["means"]:
             means[row["source"]][row["condition"]] = f"{100 * row['balanced_accuracy']:.1f}"
         say("The classes are uneven. Balanced accuracy (%), the mean of each class's own")
         table(list(means.values()))
     differences: dict[str, Found] = {}
-    for row in artifact.summary["differences"]:
-        cell = f"{100 * row['difference']:+.1f} [{100 * row['low']:+.1f}, {100 * row['high']:+.1f}]{_mark(row)}"
+    for row in summary["differences"]:
+        cell = _change(row)
         differences.setdefault(row["source"], {"source": row["source"]})[f"{row['condition']} - {row['minus']}"] = cell
     if differences:
         say("Paired differences (points), with 95% intervals")
         table(list(differences.values()))
+
+
+def ablation(artifact: Artifact) -> None:
+    for name, summary in artifact.summary.get("datasets", {"": artifact.summary}).items():
+        if name:
+            say(f"The dataset {name}")
+        _conditions(summary)
+    if between := artifact.summary.get("between"):
+        say("The first dataset less the second (points): in the base's accuracy, and in each condition's difference")
+        table([row | {"difference": _change(row)} for row in between], list(between[0])[:-2])
     _notes_and_path(artifact)
 
 

@@ -1,6 +1,7 @@
 """The options that several commands share. Each is described once, for Python's help and the command line's."""
 
 import math
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -81,6 +82,12 @@ def listed(value: Any) -> list[Any]:
     values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
     parts = [part for item in values for part in (item.split(",") if isinstance(item, str) else [item])]
     return [part.strip() if isinstance(part, str) else part for part in parts]
+
+
+def datasets_of(dataset: Any) -> list[Any]:
+    """One dataset or several. A path may have a comma in it."""
+    whole = isinstance(dataset, str) and os.path.exists(dataset)
+    return [dataset] if whole else list(dict.fromkeys(listed(dataset))) or [""]
 
 
 def flag(name: str) -> str:

@@ -118,3 +118,7 @@ class Request:
             for trial, artifact in zip(self.trials, artifacts, strict=True)
         ]
         return with_rows(artifacts, rows)
+
+
+def preamble_of(requests: Sequence[Request]) -> str:
+    return "\n".join(dict.fromkeys(line for request in requests for line in request.preamble.splitlines()))

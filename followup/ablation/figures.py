@@ -4,13 +4,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from cache_tool.exhibits import Exhibits, label_sources, legend_below, panels, plot_intervals, source_style
+from cache_tool.exhibits import Exhibits, label_sources, legend_below, mark_chance, panels, plot_intervals, source_style
 from cache_tool.sources.source import Source
 from cache_tool.tables import Rows, distinct
 from followup.statistics import interval_caption
 
 
-def _by_source(rows: Rows, key: str, label: str) -> Figure:
+def _by_source(rows: Rows, key: str, label: str, chance: float = 0) -> Figure:
     figure, ((axes,),) = panels(1, 1, 5.4, 3.1)
     sources = distinct(rows, "source")
     conditions = distinct(rows, "condition")
@@ -26,6 +26,8 @@ def _by_source(rows: Rows, key: str, label: str) -> Figure:
         axes.set_title("Hollow: a follow-up has not fitted its training images", loc="left", color="#555555")
     if key == "difference":
         axes.axhline(0, color="#999999", linewidth=0.8, zorder=0)
+    else:
+        mark_chance(axes, chance)
     label_sources(axes, sources)
     axes.set_ylabel(label)
     figure.legend(loc="outside right center")
@@ -48,16 +50,17 @@ def _span(rows: Rows) -> str:
 
 
 def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Source], cautions: list[str]) -> None:
+    chance = summary["chance"]
     means = [row for row in summary["means"] if not sources[row["source"]].is_control] or summary["means"]
     if bases := [row for row in means if row["condition"] == "base"]:
         exhibits.add(
             "accuracy",
             f"{_span(bases)} {interval_caption(bases)}",
             bases,
-            _by_source(bases, "accuracy", "Accuracy (%)"),
+            _by_source(bases, "accuracy", "Accuracy (%)", chance),
         )
     caption = " ".join([_span(means), interval_caption(means), *summary["notes"]])
-    exhibits.add("conditions", caption, means, _by_source(means, "accuracy", "Accuracy (%)"))
+    exhibits.add("conditions", caption, means, _by_source(means, "accuracy", "Accuracy (%)", chance))
     caveats = " ".join(source.caveat for source in sources.values() if source.caveat)
     for name, against, label, remark in (
         ("gains", "base", "Change from the base (points)", "A fixed permutation removes adjacency but not position."),
@@ -74,7 +77,7 @@ def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Sou
             exhibits.add(name, caption, rows, _by_source(rows, "difference", label))
     _wide(exhibits, summary["means"], sources)
     if summary["curve"]:
-        _curve(exhibits, summary["curve"], cautions)
+        _curve(exhibits, summary["curve"], chance, cautions)
 
 
 def _wide(exhibits: Exhibits, means: Rows, sources: dict[str, Source]) -> None:
@@ -102,7 +105,7 @@ def _wide(exhibits: Exhibits, means: Rows, sources: dict[str, Source]) -> None:
     exhibits.add("wide", caption, rows, figure)
 
 
-def _curve(exhibits: Exhibits, rows: Rows, cautions: list[str]) -> None:
+def _curve(exhibits: Exhibits, rows: Rows, chance: float, cautions: list[str]) -> None:
     figure, (pair,) = panels(1, 2, 6.4, 3.3, sharey=True)
     sources = distinct(rows, "source")
     titles = {"local": "Positions shuffled inside tiles", "tiles": "Whole tiles shuffled"}
@@ -116,14 +119,19 @@ def _curve(exhibits: Exhibits, rows: Rows, cautions: list[str]) -> None:
         ticks = [tick for tick, after in zip(ticks, [*ticks[1:], 1e9], strict=True) if after / tick > 1.25]
         axes.set_xticks(ticks, [f"{tick:.0f}" for tick in ticks])
         axes.minorticks_off()
+        mark_chance(axes, chance, family == "local")
     pair[0].set_ylabel("Accuracy (%)")
     legend_below(figure, sources)
     sentences = []
     for source in sources:
-        own = [row for row in rows if (row["source"], row["family"]) == (source, "local")]
-        loss = own[0]["accuracy"] - own[-1]["accuracy"]
-        half = next(row for row in own if own[0]["accuracy"] - row["accuracy"] >= loss / 2)
-        reach = f", half of it by {half['pixels']:.0f} px" if loss > 0.02 else ""
-        sentences.append(f"{source} {-100 * loss:+.1f} points{reach}")
+        loss, pixels = scale_of(rows, source)
+        sentences.append(f"{source} {-100 * loss:+.1f} points" + f", half of it by {pixels:.0f} px" * (loss > 0.02))
     caption = f"The spatial follow-up, tested on scrambled maps. Shuffling the whole map: {'; '.join(sentences)}."
     exhibits.add("scramble-size", " ".join([caption, interval_caption(rows), *cautions]), rows, figure)
+
+
+def scale_of(curve: Rows, source: str) -> tuple[float, float]:
+    """What shuffling the whole map costs, and the side in pixels of the smallest tiles that cost half of that."""
+    own = [row for row in curve if (row["source"], row["family"]) == (source, "local")]
+    loss = own[0]["accuracy"] - own[-1]["accuracy"]
+    return loss, next(row for row in own if own[0]["accuracy"] - row["accuracy"] >= loss / 2)["pixels"]

@@ -25,7 +25,7 @@ class Ablation(TrialsResult):
         Section(12, "gains", "What a follow-up adds", "1e"),
         Section(13, "costs", "What scrambling at test time costs", "1f"),
         Section(14, "scramble-size", "The distance at which relations matter"),
-        Section(15, "wide", "The wide control", "A.1", "--erf 11,227,11-wide"),
+        Section(15, "wide", "The wide control", "A.1"),
         Section(16, "conditions", "Every condition", "A.2"),
     )
     conditions: tuple[str, ...] = CONDITIONS
@@ -80,3 +80,37 @@ class Ablation(TrialsResult):
         points = [Point(trial, family, size, job.parent(step)) for trial, family, size, step in self.points]
         index = job.parent(self.trials[0].dataset).read_json(INDEX)
         return summarise(cells, points, index, fit_notes_of(self.parents, job.workspace), job.folder)
+
+
+@dataclass(frozen=True)
+class Comparison(Step):
+    """The ablations of several datasets in shared panels."""
+
+    kind = "comparisons"
+    command = "ablate"
+    sections = (Section(10, "datasets", "The datasets side by side", "1", optional=True),)
+
+    ablations: tuple[Ablation, ...]
+
+    @property
+    def names(self) -> list[str]:
+        return [one.trials[0].dataset.name for one in self.ablations]
+
+    @property
+    def title(self) -> str:
+        return ",".join(self.names)
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return self.ablations
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"names": self.names}
+
+    def compute(self, job: Job) -> Summary:
+        from followup.ablation.datasets import compare_datasets
+
+        found = {name: job.parent(one).summary for name, one in zip(self.names, self.ablations, strict=True)}
+        chances = [1 / one.trials[0].dataset.classes for one in self.ablations]
+        return compare_datasets(found, chances, job.folder)

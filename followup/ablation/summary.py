@@ -91,7 +91,8 @@ def summarise(
     ]
     notes += cautions
     curve = _curve(points, base_seeds)
-    summary = {"rows": rows, "means": means, "differences": differences, "curve": curve, "notes": notes}
+    summary: Summary = {"rows": rows, "means": means, "differences": differences, "curve": curve, "notes": notes}
+    summary["chance"] = 1 / len(index["classes"])
     write_csv(folder / "results.csv", rows)
     write_csv(folder / "differences.csv", differences)
     write_json(folder / "results.json", summary, indent=1)

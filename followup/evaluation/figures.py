@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from cache_tool.exhibits import Exhibits, panels, plot_intervals, short, source_style
+from cache_tool.exhibits import Exhibits, mark_chance, panels, plot_intervals, short, source_style
 from cache_tool.tables import Rows, distinct
 from followup.statistics import interval_caption
 
@@ -20,11 +20,11 @@ def transfer(exhibits: Exhibits, rows: Rows, name: str, images: int, classes: in
         label = "the dataset's test images" if first else None
         plot_intervals(axes, [place - 0.12], [before], "accuracy", markerfacecolor="white", label=label, **style)
         plot_intervals(axes, [place + 0.12], [row], "accuracy", label=short(name) if first else None, **style)
-    axes.axhline(100 / classes, color="#999999", linewidth=0.8, linestyle=":", label="chance")
+    mark_chance(axes, 1 / classes)
     several = len(distinct(rows, "source")) > 1
     names = [f"{short(row['source'])}\n" * several + row["condition"] for row in rows]
     axes.set_xticks(range(len(rows)), names, rotation=30, ha="right")
-    axes.set(ylabel="Accuracy (%)", ylim=(0, 102), xlim=(-0.5, len(rows) - 0.5))
+    axes.set(ylabel="Accuracy (%)", xlim=(-0.5, len(rows) - 0.5))
     figure.legend(loc="outside upper center", ncols=3)
     best = max(rows, key=lambda row: row["accuracy"])
     caption = (

@@ -2,6 +2,7 @@ import base64
 import csv
 import html
 import io
+import math
 import os
 import re
 import shlex
@@ -13,12 +14,14 @@ from playwright.sync_api import sync_playwright
 
 import analysis
 import cache_tool
+import followup
+from analysis.reporting.answer import sentences
 from analysis.reporting.page import sections
-from tests.kit import TINY, placed, run, run_json
+from tests.kit import TINY, picture, placed, run, run_json, stripes
 
 SCRIPT, FORMULA, DOLLARS = "<script>alert(1)</script>", "=1+1", r"$\frac$ 5$"
 CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("chromium-browser")
-STUDY = {"erf": "11,23,11-wide", "mirc_limit": 6, "min_f1": 0.0, "class_": "plain", "epochs": 10}
+STUDY = {"erf": "11,23,11-wide", "mirc_limit": 6, "max_boxes": 60, "min_f1": 0.0, "class_": "plain", "epochs": 10}
 
 
 @pytest.fixture(scope="module")
@@ -82,10 +85,56 @@ def test_the_page_renders_offline_without_errors(studied, width):
             page.on(event, events.append)
         page.on("request", lambda request: request.url.startswith(("data:", address)) or events.append(request.url))
         page.goto(address)
-        for section, command in (pair for pair in sections() if not pair[0].optional):
+        for section in (section for section in sections() if not section.optional):
             widths = page.eval_on_selector_all(f"#{section.name} img", "all => all.map(image => image.naturalWidth)")
             assert widths and min(widths) > 100, section.name
-            assert f"cachetool {command} --dataset idle" in page.inner_text(f"#{section.name}")
+        assert page.inner_text("#not-run pre").splitlines() == [
+            f"cachetool {command} --dataset idle --erf 11" for command in ("ablate", "classes", "mirc", "rsa")
+        ]
         assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, width]
         assert SCRIPT in page.inner_text("body")
     assert events == []
+
+
+def test_datasets_are_compared_and_earlier_results_stay(trained, tmp_path):
+    folder, options = (
+        stripes(tmp_path / "more", "abcd", 15),
+        {"erf": 11, "conditions": "base,spatial,test-global", "curve": False},
+    )
+    cache_tool.add_data(trained, "more", folder, **TINY | {"epochs": 1})
+    result = followup.ablate(trained, ["tiny", "more"], epochs=1, **options)
+    first, second = (
+        followup.ablate(trained, name, epochs=1, **options).summary["means"][0] for name in ("tiny", "more")
+    )
+    between = result.summary["between"][0]
+    assert between["difference"] == pytest.approx(first["accuracy"] - second["accuracy"])
+    assert between["high"] - between["difference"] == pytest.approx(
+        math.hypot(first["high"] - first["accuracy"], second["accuracy"] - second["low"])
+    )
+    page = analysis.report(trained).read_text()
+    assert page.count('class="answer"') == 2 and "The datasets side by side" in page and "<mark>" not in page
+    assert f"erf11 scores {first['accuracy']:.1%} by itself" in page
+    picture(folder / "a/new.png")
+    page = analysis.report(trained, dataset="more").read_text()
+    assert page.count('class="answer"') == 1 < page.count("<mark>From an earlier set of images.")
+
+
+@pytest.mark.parametrize(
+    ("changes", "verdict"),
+    [
+        ({}, "cannot tell"),
+        ({"test-global": (-0.3, -0.2)}, "Positions are used."),
+        (
+            {"test-global": (-0.3, -0.2), "orderless": (-0.04, 0.01)},
+            "no evidence that positions help: they are worth at most 4.0",
+        ),
+        ({"orderless": (-0.3, -0.2)}, "worth 25.0 points (20.0 to 30.0)"),
+    ],
+)
+def test_the_answer_claims_only_what_an_interval_supports(changes, verdict):
+    rows = [
+        {"source": "s", "condition": name, "difference": sum(ends) / 2, "low": ends[0], "high": ends[1]}
+        for name, ends in changes.items()
+    ]
+    summary = {"means": [{"source": "s", "condition": "base", "seeds": 1}], "differences": rows, "curve": []}
+    assert verdict in sentences(summary, None, "s", "", 100)[0]

@@ -138,7 +138,7 @@ def test_a_backbone_stands_wherever_an_erf_does(trained, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     sources = {"erf": 11, "backbone": "my_net:make", "layer": "1,2", "epochs": 6}
-    result = analysis.study(trained, "tiny", mirc_limit=3, min_f1=0.1, **sources)
+    result = analysis.study(trained, "tiny", mirc_limit=3, max_boxes=60, min_f1=0.1, **sources)
     rows = followup.ablate(trained, "tiny", **sources).rows
     assert len({row["source"] for row in rows}) == 3 and len(rows) == 21
     assert len(result["results"]) == 4
