@@ -38,7 +38,7 @@ def home(tmp_path_factory):
     photos = stripes(folder / "photos", ("zebra", "horse", "eyeglasses"))
     shutil.copy(photos / "zebra/00.png", folder / "picture.jpg")
     shutil.copytree(photos / "horse", folder / "stimuli")
-    stripes(folder / "sketches", ("Zebra", "horse", "unicorn"), 6, 40)
+    stripes(folder / "sketches", ("Zebra", "horse", "unicorn"), 6)
     (folder / "pairs.csv").write_text("theirs,ours\nunicorn,horse\n")
     places = np.arange(25)
     np.savetxt(folder / "ratings.csv", np.abs(places - places[:, None]), delimiter=",")
@@ -78,9 +78,11 @@ RIGHT = {
     "mirc": lambda found: len(found["rows"]) == 3 and {"levels.csv", "mircs.csv"} & files(found),
     "study": lambda found: len(found["results"]) == 4 if found["path"] else found["seconds"] > 0,
     "report": lambda found: Path(found["path"]).read_text().count("<img") > 10,
-    "list": lambda found: {row["state"] for row in found["rows"]} <= {"ok", "superseded"},
+    "list": lambda found: {row["state"] for row in found["rows"]} == {"ok"},
     "features": lambda found: found["rows"][0]["shape"][0] == 75 and Path(found["output"]).exists(),
-    "evaluate": lambda found: learned(found["rows"]) and {"predictions.csv", "confusions.png"} <= files(found),
+    "evaluate": lambda found: (
+        found["rows"][0]["accuracy"] > 1 / 3 and {"predictions.csv", "confusions.png"} <= files(found)
+    ),
     "reliance": lambda found: found["rows"][0]["agreement"] == 1 and learned(found["rows"][:1]),
     "evidence": lambda found: found["rows"][0]["class"] in ("zebra", found["rows"][0]["predicted"]),
     "prune": lambda found: not found["rows"],

@@ -106,7 +106,8 @@ def _not_run(name: str, results: Sequence[Made], networks: Sequence[Made]) -> li
     sources = {step.curve_label[0].label: step.curve_label[0] for _, step in networks}
     named = joined_arguments([one.arguments for one in sources.values() if not one.is_control]) or {"erf": 11}
     made = {Curves.kind, *(step.kind for _, step in results)}
-    usual = (step for step in step_types() if step.kind not in made and not all(one.optional for one in step.sections))
+    usual = [step for step in step_types() if step.kind not in made and not all(one.optional for one in step.sections)]
+    usual = sorted(usual, key=lambda step: step.sections)
     return [command_line(step.command, {"dataset": name} | named | {"dataset": name, "seed": ""}) for step in usual]
 
 

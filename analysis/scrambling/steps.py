@@ -84,7 +84,7 @@ class Scrambled(NetworksResult):
 class Reliance(Scrambled):
     kind = command = "reliance"
     sections = (
-        Section(1, "reliance", "What the network itself relies on", optional=True),
+        Section(1, "reliance", "Its predictions under scrambling", optional=True),
         Section(2, "reliance-classes", "The same for each class", optional=True),
     )
 

@@ -43,9 +43,13 @@ def place_notes(source: str, decided: Artifact, grids: Sequence[int]) -> list[st
     return notes + [f"These grids do not fit in {source}: {some_of(unfit)}."] * bool(unfit)
 
 
-def _with_interval(name: str, hits: np.ndarray | None) -> Row:
-    values = [None] * 3 if hits is None else [float(hits.mean()), *bootstrap(hits[None, None])[0].clip(0, 1).tolist()]
-    return dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+def _add_intervals(name: str, rows: list[Row], hits: list[np.ndarray | None]) -> None:
+    """``hits`` has each row's value for every image, if it has any."""
+    known = [one for one in hits if one is not None]
+    intervals = iter(bootstrap(np.array(known)[:, None]).clip(0, 1).tolist())
+    for row, one in zip(rows, hits, strict=True):
+        values = [None] * 3 if one is None else [float(one.mean()), *next(intervals)]
+        row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
 
 
 def _truth(source: str, classes: Classes, labels: list[str]) -> tuple[np.ndarray, list[str]]:
@@ -69,13 +73,15 @@ def summarise(
     for source, decided in by_source.items():
         truth, remarks = _truth(source, Classes(*decided.read_json(CLASSES)), images["labels"])
         notes += place_notes(source, decided, grids) + remarks
-        intact, known = load_decisions(decided)[0], truth >= 0
-        for about, own in conditions(decided, grids):
-            key = {"source": source, "layer": about["layer"], "grid": about["grid"]}
-            agreeing, right = (None if own is None else (own == target).mean(0) for target in (intact, truth))
-            row = key | _with_interval("agreement", agreeing)
-            row |= _with_interval("accuracy", None if right is None else right[known]) if known.any() else {}
-            rows.append(row | about)
+        intact, known, found = load_decisions(decided)[0], truth >= 0, list(conditions(decided, grids))
+        keys: list[Row] = [{"source": source, "layer": about["layer"], "grid": about["grid"]} for about, _ in found]
+        same, hits = ([None if own is None else (own == goal).mean(0) for _, own in found] for goal in (intact, truth))
+        scores = [dict(key) for key in keys]
+        _add_intervals("agreement", scores, same)
+        if known.any():
+            _add_intervals("accuracy", scores, [None if one is None else one[known] for one in hits])
+        rows += [row | about for row, (about, _) in zip(scores, found, strict=True)]
+        for key, (about, own), agreeing, right in zip(keys, found, same, hits, strict=True):
             if agreeing is None or right is None or about["note"]:
                 continue
             arrays[f"{source} {about['layer']} {about['grid']}"] = np.asarray(own)

@@ -133,7 +133,7 @@ class Rdms(Step):
 
     @staticmethod
     def compute_together(steps: Sequence["Rdms"], jobs: Sequence[Job]) -> list[Summary]:
-        from analysis.similarity.activations import Model, model_rdms
+        from analysis.similarity.model_rdms import Model, model_rdms
 
         first, job = steps[0], jobs[0]
         models = [
@@ -176,7 +176,7 @@ class NetworkRdms(Step):
         return Cost(4 + 2 * self.stimuli.count * self.network.seconds, 400 * self.stimuli.count**2)
 
     def compute(self, job: Job) -> Summary:
-        from analysis.similarity.activations import network_rdms
+        from analysis.similarity.model_rdms import network_rdms
 
         return network_rdms(self.network, self.layers, *self.stimuli.own_crops(self.network.preprocessing, job), job)
 

@@ -52,6 +52,7 @@ class Step:
     optional: ClassVar[bool] = False
     on_device: ClassVar[bool] = False  # Whether it runs a network, on --device.
     bulky: ClassVar[bool] = False  # Whether it is large, and can be made again without training.
+    listed_anew: ClassVar[bool] = False  # Whether only a command has what it holds, so that a repair removes it.
     spreads: ClassVar[bool] = False  # Whether its group uses all workers by itself, and so is never divided.
     stage: ClassVar[int] = 9  # Upkeep takes earlier stages first, and within one the order of definition.
     command: ClassVar[str] = ""  # The one that makes it, given its ``arguments``.

@@ -216,6 +216,7 @@ def artifacts(found: Found) -> None:
     rows = [
         row
         | {
+            "state": "superseded" if row["superseded"] and row["state"] == "ok" else row["state"],
             "size": progress.size(row["bytes"]),
             "accuracy": percent(row["accuracy"]),
             "parents": parents(row["parents"]),

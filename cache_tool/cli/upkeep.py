@@ -60,7 +60,7 @@ def prune(workspace: Workspace, *, all: bool = False, yes: bool = False) -> Any:
     """
 
     def ask(rows: list[dict[str, Any]]) -> bool:
-        names = [f"{row['name']} ({progress.size(row['bytes'])}, {row['state']})" for row in rows]
+        names = [f"{row['name']} ({progress.size(row['bytes'])})" for row in rows]
         return _agreed(f"Free {progress.size(sum(row['bytes'] for row in rows))}?", yes, {"These can go:": names})
 
     return cache_tool.prune(workspace, all=all, confirm=ask)

@@ -9,7 +9,7 @@ from cache_tool.artifacts.artifact import FORMAT, check_format
 from cache_tool.artifacts.workspace import CONFIG, Workspace
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.recipe import Recipe, make_recipe
-from cache_tool.system.files import write_whole
+from cache_tool.system.files import writable, write_whole
 
 
 class DataOptions(TypedDict, total=False):
@@ -79,7 +79,7 @@ def read_entries(workspace: Workspace) -> dict[str, DatasetEntry]:
 def mark_workspace(workspace: Workspace) -> None:
     """Create the file. A folder that has one is never taken for a class."""
     with workspace.lock("config"):
-        if not (workspace.path / CONFIG).exists():
+        if not (workspace.path / CONFIG).exists() and writable(workspace.path):
             write_whole(workspace.path / CONFIG, f"format = {FORMAT}\n".encode())
 
 

@@ -41,8 +41,7 @@ def list_images(path: Path) -> Listing:
 
 def _scanned(workspace: Workspace, path: Path, listing: Listing) -> Scan:
     """Only files that have changed since the last command are read."""
-    if writable(workspace.path):
-        mark_workspace(workspace)
+    mark_workspace(workspace)
     name, stamps = f"images {path}", scanning.stamp_files(listing)
     scan, signature = Scan.load(workspace, name), scanning.signature(listing, stamps, False)
     if not scan or not signature or scan.signature != signature:

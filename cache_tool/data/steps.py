@@ -131,6 +131,7 @@ class ImageSet(Step):
     """Images that are only looked at, in one order, with whatever labels they have. It needs no split or classes."""
 
     kind = "imagesets"
+    listed_anew = True
     stage = 0
 
     name: str  # As commands take it.

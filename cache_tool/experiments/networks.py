@@ -12,6 +12,7 @@ from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.registry import OPTIONS, open_all
 from cache_tool.backbones.steps import Pretrained
+from cache_tool.data.config import mark_workspace
 from cache_tool.data.registry import open_dataset
 from cache_tool.errors import InputError
 from cache_tool.experiments.options import NetworkOptions, flag, listed
@@ -81,6 +82,7 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
     """From ``NetworkOptions``."""
     backbones, dataset, networks = listed(options.get("backbone")), options.get("dataset"), []
     Compute.of(options)
+    mark_workspace(workspace)
     if not backbones and not dataset:
         raise InputError("Give --backbone for a pretrained network, or --dataset and --erf for a trained base.")
     for needed, given, names in (("--backbone", backbones, OPTIONS), ("--dataset", dataset, ("erf", "seed"))):

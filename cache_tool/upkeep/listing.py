@@ -32,7 +32,7 @@ def _superseded(workspace: Workspace, folders: list[Path]) -> set[Path]:
             given = any(key in (None, step.dataset_key) and step.follows(recipe) for key, recipe in current)
             if step.dataset_key and id_of(folder) not in used and (step.retired or not given):
                 superseded.add(folder)
-            elif not step.caution:
+            elif step.dataset_key and not step.caution:
                 used.update(manifest["parents"])
     return superseded
 
@@ -59,6 +59,7 @@ def list_artifacts(workspace: Workspace) -> Table:
             "name": name_of(folder),
             "path": str(folder),
             "state": "unfinished",
+            "superseded": folder in superseded,
             "accuracy": None,
             "parents": [],
         }
@@ -67,9 +68,7 @@ def list_artifacts(workspace: Workspace) -> Table:
                 artifact = Artifact.open(folder)
                 row["parents"] = [names.get(parent, parent) for parent in artifact.manifest["parents"]]
                 row |= {"bytes": artifact.manifest["bytes"], "accuracy": artifact.accuracy}
-                row["state"] = (
-                    "stale" if workspace.is_stale(artifact) else "superseded" if folder in superseded else "ok"
-                )
+                row["state"] = "stale" if workspace.is_stale(artifact) else "ok"
         except CachetoolError as error:
             row["state"] = "damaged" if isinstance(error, DamageError | InputError) else "newer format"
         except OSError:

@@ -49,7 +49,9 @@ def prune(workspace: Workspace, *, all: bool = False, confirm: Callable[[list[Ro
         folder = Path(row["path"])
         if row["state"] == "unfinished":
             rows += [row] * (all and folder.name.partition("-")[0] in bulky)
-        elif folder.parent.name in bulky and row["state"] in ("superseded", "stale", *["ok"] * all):
+        elif folder.parent.name in bulky and (
+            row["state"] == "stale" or (row["state"] == "ok" and (all or row["superseded"]))
+        ):
             if reason := _lost(workspace, from_record(Artifact.open(folder).manifest["step"]), known):
                 notes.append(f"{row['name']} stays, because {reason}.")
             else:

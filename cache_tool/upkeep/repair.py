@@ -90,6 +90,8 @@ def _repair(workspace: Workspace, folder: Path, artifact: Artifact | None, bad: 
     if artifact is None:
         return _set_aside(workspace, folder)
     step = from_record(artifact.manifest["step"])
+    if step.listed_anew:
+        return _set_aside(workspace, folder)
     if workspace.is_stale(artifact) or step.retired or step.id != artifact.id:
         return "kept, as it is out of date and its command makes a successor"
     _salvage(workspace, folder, artifact.manifest["lineage"], artifact.manifest["weights"], bad)

@@ -93,6 +93,10 @@ class Comparison(Step):
     ablations: tuple[Ablation, ...]
 
     @property
+    def dataset_key(self) -> str:
+        return ""  # It has several.
+
+    @property
     def names(self) -> list[str]:
         return [one.trials[0].dataset.name for one in self.ablations]
 

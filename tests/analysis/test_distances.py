@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
 from analysis import compare, noise_ceiling, rdm
-from analysis.similarity.comparing import _Vectors
+from analysis.similarity.comparing import Vectors
 from cache_tool import InputError
 
 METRICS = ["correlation", "cosine", "euclidean"]
@@ -123,5 +123,5 @@ def test_a_weighted_resample_equals_an_explicit_one(stacks, method, test):
     drawn = np.random.default_rng(0).integers(14, size=14)
     first, second = (drawn[places] for places in np.triu_indices(14, 1))
     a, b = stacks[0][:, first, second][:, first != second]
-    units = _Vectors(stacks[0], method).unit(np.bincount(drawn, minlength=14))
+    units = Vectors(stacks[0], method).unit(np.bincount(drawn, minlength=14))
     assert units[0] @ units[1] == pytest.approx(test(a, b).statistic)

@@ -89,7 +89,7 @@ def test_the_page_renders_offline_without_errors(studied, width):
             widths = page.eval_on_selector_all(f"#{section.name} img", "all => all.map(image => image.naturalWidth)")
             assert widths and min(widths) > 100, section.name
         assert page.inner_text("#not-run pre").splitlines() == [
-            f"cachetool {command} --dataset idle --erf 11" for command in ("ablate", "classes", "mirc", "rsa")
+            f"cachetool {command} --dataset idle --erf 11" for command in ("ablate", "classes", "rsa", "mirc")
         ]
         assert page.evaluate("[document.scripts.length, document.documentElement.scrollWidth]") == [0, width]
         assert SCRIPT in page.inner_text("body")

@@ -20,9 +20,10 @@ import followup
 from cache_tool import CachetoolError
 from cache_tool.artifacts.cluster import DaskRunner, dask_runner
 from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.local_cluster import local_cluster
 from cache_tool.artifacts.runner import Compute
 from cache_tool.system.locks import locked
-from tests.kit import run, run_json, words
+from tests.kit import run, run_json, small_cnn, words
 
 DASK = str(Path(sys.executable).with_name("dask"))
 RSA = ("rsa", "--dataset", "tiny", "--erf", "11,23", "--no-followups")
@@ -62,11 +63,11 @@ def test_a_local_cluster_gives_the_numbers_of_one_process(trained):
     def results(**hardware):
         fresh(trained, "caches", "rdms", "rsa", "depths", "mircs", "followups", "scrambles", "ablations")
         flags = [word for name, value in hardware.items() for word in (f"--{name}", value)]
-        run_json(trained, "study", "--dataset", "tiny", "--erf", 11, "--mirc-limit", 4, "--keep-caches", *flags)
+        run_json(trained, "study", "--dataset", "tiny", "--erf", 11, "--mirc-limit", 4, "--max-boxes", 60, *flags)
         return (
             cache_tool.extract(trained, "tiny").checksums["files"],
             followup.ablate(trained, "tiny", erf=11).rows,
-            analysis.mirc(trained, "tiny", erf=11, limit=4, class_="across").rows,
+            analysis.mirc(trained, "tiny", erf=11, limit=4, max_boxes=60, class_="across").rows,
             rdms(analysis.rsa(trained, "tiny", erf=11)).tolist(),
         )
 
@@ -204,3 +205,22 @@ def test_a_client_need_not_see_the_files_that_workers_have_just_written(trained,
         lambda folder: [file for file in listed(folder) if not any(word in str(file) for word in theirs)],
     )
     assert (names(workers=1), cache_tool.verify(trained)) == (expected, [])
+
+
+def test_workers_share_a_backbones_layers_features_and_scrambles(trained, images, monkeypatch):
+    monkeypatch.setattr("cache_tool.activations.arrays.IMAGES_PER_PART", 16)
+    monkeypatch.setattr("cache_tool.system.store.SHARD_BYTES", 30_000)
+
+    def results(**hardware):
+        fresh(trained, "features", "decisions", "reliance", "predictions", "evaluations")
+        options = {"backbone": small_cnn(), "size": 32} | hardware
+        caches = cache_tool.extract(trained, "tiny", layer="early,late", **options)
+        found = [[cache.checksums["files"] for cache in caches]]
+        for cache in caches:
+            cache_tool.remove(trained, cache.path)
+        found += [cache_tool.features(trained, images, layer="early", pool="none", **options).checksums["files"]]
+        found += [analysis.reliance(trained, images, grid=2, **options).rows]
+        return [*found, followup.evaluate(trained, "tiny", on=images, conditions="spatial", **hardware).rows]
+
+    with local_cluster(2, "cpu") as cluster:
+        assert results(scheduler=cluster) == results()

@@ -26,7 +26,7 @@ from cache_tool.networks.devices import inference_batch
 from cache_tool.networks.freezing import lowered
 from cache_tool.system import hardware
 from cache_tool.training import loop as training
-from tests.kit import TINY, centre_crops, flip_bit, relative_error, run
+from tests.kit import TINY, centre_crops, flip_bit, relative_error, run, small_cnn
 from tests.pretend import pretend
 
 QUICK = TINY | {"epochs": 1, "width": 0.05, "resize": 48}
@@ -49,19 +49,26 @@ def test_every_command_runs_on_the_device_and_says_so(workspace, images, kind, c
     monkeypatch.setattr("analysis.demonstration.RECIPE", QUICK | {"batch": 64})
     monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
     monkeypatch.setattr("analysis.mircs.steps.CLUSTER_IMAGES", 1)
-    shutil.copytree(images, workspace.path / "downloads/demo")
-    (workspace.path / "downloads/demo/down").rename(workspace.path / "downloads/demo/arrangement")
+    shutil.copytree(images, workspace.path / "downloads/demo-84px")
+    (workspace.path / "downloads/demo-84px/down").rename(workspace.path / "downloads/demo-84px/arrangement")
     commands = [
         "train", "extract", "followup --no-cache --optimizer adamw --validation --kind linear",
         "followup --scramble local:2,random", "ablate --no-curve --repeats 1", "classes",
         "mirc --limit 1 --max-boxes 50 --models base,spatial --class down",
         f"mirc --max-boxes 50 --models scrambled --image {images}/down/00.png",
+        f"features {images} --layer all --pool none", f"evaluate --on {images} --repeats 1",
+        f"reliance {images}/down --grid 2", f"evidence {images}/down/00.png",
+        f"evidence {images}/down/00.png --condition spatial",
     ]  # fmt: skip
     with pretend(kind), caplog.at_level(logging.INFO, "cachetool"):
         for words in [*(f"{command} --dataset d --erf 11" for command in commands), "demo"]:
             done = CliRunner().invoke(app, [*words.split(), "--workspace", str(workspace.path)], catch_exceptions=False)
             assert done.exit_code == 0, words
         analysis.rsa(workspace, "d", erf=11)
+        own = {"backbone": small_cnn(), "size": 32}
+        analysis.rsa(workspace, stimuli=images / "down", **own)
+        analysis.mirc(workspace, image=images / "down/00.png", max_boxes=50, **own)
+        cache_tool.extract(workspace, "d", layer="early,late", **own)
         assert analysis.study(workspace, "d", erf=11, dry_run=True)["device"] == kind
         cache = cache_tool.extract(workspace, "d")
         flip_bit(cache.path / "test/features/c.0.0.0.0.0")

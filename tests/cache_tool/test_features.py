@@ -213,3 +213,16 @@ def test_maps_that_are_not_finite_publish_nothing(workspace, flat):
     with pytest.raises(CachetoolError, match="not finite"):
         cache_tool.features(workspace, flat, backbone=model, size=32, layer="0")
     assert not workspace.folders("features")
+
+
+def test_verify_repairs_features_and_their_list_of_images(trained, images):
+    options = {"dataset": "tiny", "layer": "gap"}
+    found = cache_tool.features(trained, images, **options)
+    before = found["gap"]
+    flip_bit(found.path / "gap/c.0.0")
+    with pytest.raises(cache_tool.DamageError):
+        found["gap"]
+    assert [row["outcome"] for row in cache_tool.verify(trained)] == ["rebuilt"]
+    flip_bit(trained.folders("imagesets")[0] / "index.json")
+    assert cache_tool.verify(trained)[0]["outcome"].startswith("removed")
+    assert (cache_tool.features(trained, images, **options)["gap"] == before).all()

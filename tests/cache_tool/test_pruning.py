@@ -8,7 +8,11 @@ from tests.kit import TINY, picture, run, small_cnn
 
 
 def states(workspace, kind):
-    return sorted(row["state"] for row in cache_tool.list_artifacts(workspace) if row["name"].startswith(kind))
+    return sorted(
+        ["ok", "superseded"][row["superseded"]]
+        for row in cache_tool.list_artifacts(workspace)
+        if row["name"].startswith(kind)
+    )
 
 
 def test_prune_frees_only_what_no_recipe_uses_and_asks_first(trained, images):
@@ -20,6 +24,7 @@ def test_prune_frees_only_what_no_recipe_uses_and_asks_first(trained, images):
         ["ok", "superseded"],
         ["superseded"],
     ]
+    assert run(trained, "list").stdout.count("superseded") == 2
     refused = run(trained, "prune", input="")
     assert "caches/tiny" in refused.stderr and "--yes" in refused.stderr and len(trained.folders("caches")) == 2
     assert "Freed" in run(trained, "prune", "--yes").stdout
