@@ -211,8 +211,8 @@ DIGESTS = [digest(str(number).encode()) for number in range(300)]
 @given(st.integers(0, 40), st.integers(1, 32), st.integers(1, 9), st.booleans())
 def test_views_depend_on_content_alone_and_stay_in_range(slack, stride, count, flip):
     own = source(96, 96 + slack, stride)
-    places = view_places(own, "train", DIGESTS, count, flip)
-    assert (view_places(own, "train", DIGESTS[:9:-3], count, flip) == places[:9:-3]).all()
+    places = view_places(own.preprocessing, "train", DIGESTS, count, flip)
+    assert (view_places(own.preprocessing, "train", DIGESTS[:9:-3], count, flip) == places[:9:-3]).all()
     assert 0 <= places.min() <= places[..., :2].max() <= slack
     assert (places[..., 2] == np.arange(count) % 2 * flip).all()
     unshifted = Views(own, {"train": places}, 0).choose("train", Draw(np.arange(9), (1,), shifted=False))
@@ -220,7 +220,7 @@ def test_views_depend_on_content_alone_and_stay_in_range(slack, stride, count, f
 
 
 def test_views_cover_a_position_more_evenly_than_random_ones():
-    ours = view_places(source(224, 256, 8), "train", DIGESTS, 6, False)[..., :2]
+    ours = view_places(Preprocessing(256, 224), "train", DIGESTS, 6, False)[..., :2]
     random = np.random.default_rng(0).integers(33, size=ours.shape)
     even, uneven = (np.mean([qmc.discrepancy(own % 8 / 8, method="WD") for own in both]) for both in (ours, random))
     assert even < 0.7 * uneven and set(ours.ravel()) == set(range(33))
