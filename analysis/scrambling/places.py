@@ -1,5 +1,6 @@
 """The places at which a network is scrambled, and whether a scramble there can tell anything."""
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
@@ -47,9 +48,10 @@ def usual_layers(layers: Sequence[Seen], model: nn.Module) -> list[Seen]:
     if embeds_positions(model) and (before := [one for one in layers if is_before_positions(one.name)]):
         after = layers[layers.index(before[0]) + 1 :]
         blocks = [one for one in after if one.name.rpartition(".")[2].isdecimal()] or after
-        stages = usual_layers(after, nn.Identity())
-        return [before[0], *(stages if len(stages) > 1 else blocks[:1])]
-    last = [list(own)[-1] for _, own in groupby(layers, lambda one: one.map_shape[1])]
+        sizes = usual_layers(after, nn.Identity())
+        return [before[0], *(sizes if len(sizes) > 1 else blocks[:1])]
+    stages = (one for one in layers if not re.search("downsample|transition", one.name))  # These begin the next size.
+    last = [list(own)[-1] for _, own in groupby(stages, lambda one: one.map_shape[1])]
     return last[-4:]
 
 

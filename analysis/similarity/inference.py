@@ -32,12 +32,27 @@ class Estimate(NamedTuple):
         return stdtr(self.freedom, -t) if sides == 1 else 2 * stdtr(self.freedom, -np.abs(t))
 
 
+@np.errstate(invalid="ignore", divide="ignore")
+def _ceiling_shares(likeness: np.ndarray) -> np.ndarray:
+    """Each subject's share in the mean match of one subject to the others, from the matches of all pairs.
+
+    A subject is also among everybody else's others, so these are the jackknife's pseudo-values.
+    """
+    count, sums = len(likeness), likeness.sum(1)
+    whole = np.mean((sums - 1) / np.sqrt(sums.sum() - 2 * sums + 1))
+    if count < 3:
+        return np.full(count, whole)
+    lengths = np.sqrt(sums.sum() - 2 * sums[:, None] - 2 * sums + 2 + 2 * likeness)
+    without = np.where(np.eye(count), 0, (sums[:, None] - 1 - likeness) / lengths).sum(0) / (count - 1)
+    return whole + (count - 1) * (without.mean() - without)
+
+
 def subject_scores(
     models: np.ndarray, references: Sequence[np.ndarray], method: str, resamples: int = RESAMPLES
 ) -> list[np.ndarray]:
     """For each reference, (1 + resamples, models + 1, subjects) scores. The first sample is all of the stimuli.
 
-    The last model is the mean of the other subjects, which is the lower end of the noise ceiling.
+    The last row has the subjects' shares in the lower end of the noise ceiling.
     """
     ours, theirs = Vectors(models, method), [Vectors(subjects, method) for subjects in references]
     count, found = models.shape[1], [list[np.ndarray]() for _ in references]
@@ -45,9 +60,7 @@ def subject_scores(
         units = ours.unit(counts)
         for scores, reference in zip(found, theirs, strict=True):
             subjects = reference.unit(counts)
-            others = subjects.sum(0) - subjects
-            ceiling = (subjects * others).sum(1) / np.maximum(np.linalg.norm(others, axis=1), 1e-12)
-            scores.append(np.vstack([units @ subjects.T, ceiling]))
+            scores.append(np.vstack([units @ subjects.T, _ceiling_shares(subjects @ subjects.T)]))
     return [np.array(scores) for scores in found]
 
 
@@ -61,7 +74,7 @@ def estimate(values: np.ndarray, stimuli: int) -> Estimate:
     by_both = by_stimuli + np.nanmean(values[1:].var(2), 0) / subjects
     single = more_subjects * by_subjects, more_stimuli * by_stimuli
     variance = sum(single) - more_subjects * more_stimuli * (by_both - by_subjects - by_stimuli)
-    variance = np.maximum(np.minimum(variance, by_both), np.maximum(*single))
+    variance = np.minimum(np.maximum(variance, np.maximum(*single)), by_both)
     return Estimate(values[0].mean(1), np.sqrt(variance), min(subjects, stimuli) - 1)
 
 

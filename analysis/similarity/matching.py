@@ -43,7 +43,8 @@ def match_references(
         below = unknown
         if len(reference.names) > 1:
             ceilings[name] = list(noise_ceiling(reference.rdms, method))
-            below = corrected(estimate(values[:, -1:] - values[:, :-1], count).p(1)).tolist()
+        if len(reference.names) > 2:
+            below = corrected(np.minimum(1, 2 * estimate(values[:, -1:] - values[:, :-1], count).p(1))).tolist()
         columns = zip(about, found.value.tolist(), *found.interval.clip(-1, 1).tolist(), above, below, strict=True)
         scores += [
             {"reference": name} | row | {"method": method, "score": score, "low": low, "high": high}

@@ -39,8 +39,9 @@ def _sentences(name: str, subjects: object, rows: Rows, tests: Rows, ceiling: Se
     if top["p_above_zero"] is not None:
         words.append(f"It is {'' if top['p_above_zero'] < LEVEL else 'not significantly '}above zero.")
     if ceiling:
-        below = "below" if top["p_below_ceiling"] < LEVEL else "not significantly below"
-        words.append(f"It is {below} the noise ceiling of {ceiling[0]:.2f} to {ceiling[1]:.2f}.")
+        words.append(f"The noise ceiling is {ceiling[0]:.2f} to {ceiling[1]:.2f}.")
+    if top["p_below_ceiling"] is not None:
+        words.append(f"The score is {'' if top['p_below_ceiling'] < LEVEL else 'not significantly '}below that.")
     effects = _position_effects(rows, tests)
     for verb, sign in (("raise", 1), ("lower", -1)):
         if layers := [f"{row['network']} {row['depth']}" for row, change in effects if sign * change > 0]:

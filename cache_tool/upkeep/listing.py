@@ -30,9 +30,9 @@ def _superseded(workspace: Workspace, folders: list[Path]) -> set[Path]:
             manifest = Artifact.open(folder).manifest
             step = from_record(manifest["step"])
             given = any(key in (None, step.dataset_key) and step.follows(recipe) for key, recipe in current)
-            if step.dataset_key and id_of(folder) not in used and (step.retired or not given):
+            if step.retired or (step.dataset_key and id_of(folder) not in used and not given):
                 superseded.add(folder)
-            elif step.dataset_key and not step.caution:
+            elif step.dataset_key:
                 used.update(manifest["parents"])
     return superseded
 

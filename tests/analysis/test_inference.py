@@ -41,6 +41,8 @@ def test_scores_errors_and_verdicts_agree_with_rsatoolbox():
     assert ours.value == pytest.approx(plain) and ours.error == pytest.approx(theirs.get_sem(), rel=0.35)
     assert differences(scores, [(0, 1)], 30).p(2)[0] < 0.01 > theirs.test_pairwise()[0, 1]
     assert scores[0, -1].mean() == pytest.approx(analysis.noise_ceiling(subjects)[0])
+    without = np.array([analysis.noise_ceiling(np.delete(subjects, n, 0))[0] for n in range(10)])
+    assert scores[0, -1].std() == pytest.approx(9 * without.std())
 
 
 def test_grids_are_torchs_adaptive_pooling():

@@ -122,6 +122,8 @@ def test_a_workspace_of_format_1_opens_whole(tmp_path):
     assert again.path != network and cache_tool.extract(workspace, "tiny").path != stored
     after = cache_tool.list_artifacts(workspace)
     assert all(row in after for row in before) and len(workspace.folders("bases")) == 1
+    del cache
+    assert [row["path"] for row in cache_tool.prune(workspace)["rows"]] == [str(stored)]
     cache_tool.add_data(workspace, "tiny", cache_tool.list_data(workspace)[0]["path"], views=3)
     assert "on views that were not shifted" in analysis.report(workspace).read_text()
 
