@@ -72,11 +72,11 @@ def added(inputs):
 
 def reliance(inputs):
     """`reliance` with its default layers and grids, on photos."""
-    for backbone, count, layers in ((RESNET18, 200, STAGES), (VIT, 50, "patch_embed,blocks.0")):
+    for backbone, count, layers in ((RESNET18, 400, STAGES), (VIT, 100, "patch_embed,blocks.0")):
         workspace, images = _ready(inputs, backbone)[0], inputs.images("photos", count, 5)
         ours = command(workspace, "reliance", images, "--backbone", backbone)
         against = {"hook loop": _script("scripts", "reliance", images, backbone[5:], layers)}
-        yield f"`reliance`, {backbone[5:14]}, {count} photos", ours, against, ""
+        yield f"`reliance`, {backbone[5:].partition('.')[0]}, {count} photos", ours, against, ""
 
 
 def brain(inputs):

@@ -119,9 +119,15 @@ def _compute(reading: Reading, exact_share: float, files: Files, job: Job, devic
     network = reading.open(job, device)
     network.lower(exact_share)
     for exact in (False, True):  # float16 may overflow.
-        batches = file_batches(files, reading.network.preprocessing, network.batch, device)
-        outputs = zip(*(network(images, exact=exact) for images in batches), strict=True)
-        arrays = [torch.cat(own).float().contiguous().cpu().numpy() for own in outputs]
+        wholes, done = list[torch.Tensor](), 0
+        for images in file_batches(files, reading.network.preprocessing, network.batch, device):
+            outputs = network(images, exact=exact)
+            # Keeping each batch's small tensors would pin the large blocks between them in the heap.
+            wholes = wholes or [one.new_empty((len(files.paths), *one.shape[1:])).float() for one in outputs]
+            for whole, output in zip(wholes, outputs, strict=True):
+                whole[done : done + len(images)] = output
+            done += len(images)
+        arrays = [whole.cpu().numpy() for whole in wholes]
         if all(np.isfinite(array).all() for array in arrays):
             return arrays
     raise not_finite(reading.network.label)

@@ -55,7 +55,9 @@ def compare_datasets(ablations: Mapping[str, Summary], chances: Sequence[float],
         [name for name in MEASURES if name in distinct(measures, "condition")],
         distinct(measures, "source"),
     )
-    sentences = [_sentence(differences, *pair) for pair in (("spatial", "the gain"), ("test-global", "the change"))]
+    sentences = [
+        _sentence(differences, *pair) for pair in (("spatial", "the gain"), ("test-global", "the change by scrambling"))
+    ]
     with exhibiting(folder) as exhibits:
         figure, (line,) = panels(1, max(1, len(conditions)), 0.6 + 2.5 * max(2, len(conditions)), 3.2)
         for axes, condition in zip(line, conditions, strict=False):
