@@ -11,12 +11,14 @@ from cache_tool.tables import Row, Rows, distinct
 MOST_CLASSES = 24
 
 
-def _cells(axes: Any, values: np.ndarray, size: float) -> Any:
+def _cells(axes: Any, values: np.ndarray, size: float, top: float = 1) -> Any:
     """Shares as a table of coloured percentages."""
-    picture = axes.imshow(100 * values, cmap="viridis", vmin=0, vmax=100, aspect="auto")
+    picture = axes.imshow(100 * values, cmap="viridis", vmin=0, vmax=100 * top, aspect="auto")
     for (y, x), value in np.ndenumerate(values):
         if np.isfinite(value):
-            axes.text(x, y, f"{100 * value:.0f}", ha="center", va="center", color="wk"[int(value > 0.55)], size=size)
+            axes.text(
+                x, y, f"{100 * value:.0f}", ha="center", va="center", color="wk"[int(value > 0.55 * top)], size=size
+            )
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
     return picture
@@ -25,6 +27,7 @@ def _cells(axes: Any, values: np.ndarray, size: float) -> Any:
 def depth_by_scale(rows: Rows, key: str, label: str) -> Any:
     """A panel for each source, with layers down and grids across."""
     sources, grids = distinct(rows, "source"), sorted({row["grid"] for row in rows} - {1}) or [1]
+    top = max(row[key] or 0.01 for row in rows)
     across = min(3, len(sources))
     down, deepest = (
         -(-len(sources) // across),
@@ -39,7 +42,7 @@ def depth_by_scale(rows: Rows, key: str, label: str) -> Any:
         values = np.full((len(layers), len(grids)), np.nan)
         for row in (row for row in own if not row["note"] and row[key] is not None):
             values[layers.index(row["layer"]), grids.index(row["grid"])] = row[key]
-        picture = _cells(axes, values, 9)
+        picture = _cells(axes, values, 9, top)
         for layer, note in {row["layer"]: row["note"] for row in own if row["note"]}.items():
             axes.text((len(grids) - 1) / 2, layers.index(layer), note, ha="center", va="center", style="italic")
         axes.set_xticks(range(len(grids)), [f"{size}\N{MULTIPLICATION SIGN}{size}" for size in grids])

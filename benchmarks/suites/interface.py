@@ -18,11 +18,12 @@ def commands(inputs):
         return Timing(statistics.median(timing.seconds for timing in timings), timings[0].peak)
 
     yield "`--help`", again(lambda: watch([COMMAND, "--help"])), {}, ""
-    one = ("--dataset", "d", "--erf", 11)
+    one, picture = ("--dataset", "d", "--erf", 11), min(inputs.images("sketches", 1500, 15).glob("*/*"))
     for words in (
         ("extract", *one), ("followup", *one), ("ablate", *one), ("classes", *one), ("rsa", *one), ("mirc", *one),
         ("study", *one), ("report",), ("layers", "--backbone", RESNET["backbone"]), ("list",), ("data", "list"),
-        ("verify",),
+        ("features", "d", *one, "--layer", "gap"), ("evaluate", *one, "--on", "d"), ("reliance", "d", *one),
+        ("evidence", picture, *one), ("prune",), ("verify",),
     ):  # fmt: skip
         first = command(path, *words)
         name = " ".join(words[: 1 + (words[0] == "data")])
