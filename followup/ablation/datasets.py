@@ -4,15 +4,27 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
+
+from matplotlib.figure import Figure
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.exhibits import exhibiting, label_sources, panels, plot_intervals, short, styles_apart
 from cache_tool.tables import Row, Rows, distinct, write_csv
+from followup.ablation.figures import span_changes
+from followup.ablation.summary import AGAINST
+
+
+class Measure(NamedTuple):
+    axis: str
+    phrase: str
+
 
 MEASURES = {  # By condition.
-    "base": "Accuracy of the base (%)",
-    "spatial": "Gain from a follow-up (points)",
-    "test-global": "Change by scrambling (points)",
+    "base": Measure("Accuracy of the base (%)", ""),
+    "spatial": Measure("Gain from a follow-up (points)", "the gain from a follow-up"),
+    "test-global": Measure("Change by scrambling (points)", "the change by scrambling"),
+    "orderless": Measure("Change with no order (points)", "the change with no order"),
 }
 
 
@@ -35,13 +47,36 @@ def difference(first: Row, second: Row) -> Row:
     return about | {"second": second["dataset"], "difference": value, "low": value - down, "high": value + up}
 
 
-def _sentence(differences: Rows, condition: str, what: str) -> str:
-    own = [row for row in differences if row["condition"] == condition]
+def _sentence(differences: Rows, condition: str) -> str:
+    own, what = [row for row in differences if row["condition"] == condition], MEASURES[condition].phrase
     return " ".join(
         f"At {row['source']}, {what} on {row['first']} less that on {row['second']} is "
         f"{100 * row['difference']:+.1f} points ({100 * row['low']:+.1f} to {100 * row['high']:+.1f})."
         for row in [row for row in own if row["source"] == own[0]["source"]][:3]
     )
+
+
+def _figure(measures: Rows, chances: Mapping[str, float]) -> Figure:
+    conditions = [name for name in MEASURES if name in distinct(measures, "condition")]
+    sources, styles = distinct(measures, "source"), styles_apart(list(chances))
+    columns = 2 if len(conditions) == 4 else max(1, len(conditions))
+    lines = max(1, len(conditions) // columns)
+    figure, grid = panels(lines, columns, 0.6 + 2.8 * max(2, columns), 0.5 + 2.6 * lines)
+    for axes, condition in zip(grid.flat, conditions, strict=False):
+        for place, (name, style) in enumerate(styles.items()):
+            own = [row for row in measures if (row["dataset"], row["condition"]) == (name, condition)]
+            x = [sources.index(row["source"]) + 0.06 * (place - (len(styles) - 1) / 2) for row in own]
+            plot_intervals(axes, x, own, "value", label=short(name) if axes is grid[0, 0] else None, **style)
+            if condition == "base":
+                axes.axhline(100 * chances[name], color=style["color"], linewidth=0.8, linestyle=":")
+        if condition == "base":
+            axes.set_ylim(0, 102)
+        else:
+            span_changes(axes, AGAINST[condition])
+        axes.set_ylabel(MEASURES[condition].axis)
+        label_sources(axes, sources)
+    figure.legend(loc="outside lower center", ncols=4)
+    return figure
 
 
 def compare_datasets(ablations: Mapping[str, Summary], chances: Sequence[float], folder: Path) -> Summary:
@@ -51,30 +86,9 @@ def compare_datasets(ablations: Mapping[str, Summary], chances: Sequence[float],
     rows = [{"dataset": name} | row for name, summary in ablations.items() for row in summary["rows"]]
     write_csv(folder / "results.csv", rows)
     write_csv(folder / "differences.csv", differences)
-    conditions, sources = (
-        [name for name in MEASURES if name in distinct(measures, "condition")],
-        distinct(measures, "source"),
-    )
-    sentences = [
-        _sentence(differences, *pair) for pair in (("spatial", "the gain"), ("test-global", "the change by scrambling"))
-    ]
+    sentences = [_sentence(differences, condition) for condition, measure in MEASURES.items() if measure.phrase]
+    caption = " ".join([*filter(None, sentences), "Bars are 95% intervals, and dotted lines are chance."])
     with exhibiting(folder) as exhibits:
-        figure, (line,) = panels(1, max(1, len(conditions)), 0.6 + 2.5 * max(2, len(conditions)), 3.2)
-        for axes, condition in zip(line, conditions, strict=False):
-            for place, ((name, style), chance) in enumerate(
-                zip(styles_apart(list(ablations)).items(), chances, strict=True)
-            ):
-                own = [row for row in measures if (row["dataset"], row["condition"]) == (name, condition)]
-                x = [sources.index(row["source"]) + 0.06 * (place - (len(ablations) - 1) / 2) for row in own]
-                plot_intervals(axes, x, own, "value", label=short(name) if axes is line[0] else None, **style)
-                level, colour = (100 * chance, style["color"]) if condition == "base" else (0, "#999999")
-                axes.axhline(level, color=colour, linewidth=0.8, linestyle=":")
-            axes.set(ylabel=MEASURES[condition], ylim=(0, 102) if condition == "base" else (None, None))
-            label_sources(axes, sources)
-        figure.legend(loc="outside lower center", ncols=4)
-        caption = " ".join(
-            [*filter(None, sentences), "Bars are 95% intervals, and dotted lines are chance or no change."]
-        )
-        exhibits.add("datasets", caption, measures, figure)
+        exhibits.add("datasets", caption, measures, _figure(measures, dict(zip(ablations, chances, strict=True))))
     notes = [f"{name}: {note}" for name, summary in ablations.items() for note in summary["notes"]]
     return {"rows": rows, "datasets": dict(ablations), "between": differences, "notes": notes}

@@ -2,12 +2,23 @@
 
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cache_tool.exhibits import Exhibits, label_sources, legend_below, mark_chance, panels, plot_intervals, source_style
 from cache_tool.sources.source import Source
 from cache_tool.tables import Rows, distinct
 from followup.statistics import interval_caption
+
+# The least that an axis of changes from each condition spans, in points. Figures of different datasets then have
+# one scale unless a result is extreme, and noise does not fill a panel.
+SPANS = {"base": (-15, 40), "spatial": (-70, 10)}
+
+
+def span_changes(axes: Axes, against: str) -> None:
+    (low, high), (bottom, top) = SPANS[against], axes.get_ylim()
+    axes.set_ylim(min(low, bottom), max(high, top))
+    axes.axhline(0, color="#999999", linewidth=0.8, zorder=0)
 
 
 def _by_source(rows: Rows, key: str, label: str, chance: float = 0) -> Figure:
@@ -25,7 +36,7 @@ def _by_source(rows: Rows, key: str, label: str, chance: float = 0) -> Figure:
     if not all(row["fitted"] for row in rows):
         axes.set_title("Hollow: a follow-up has not fitted its training images", loc="left", color="#555555")
     if key == "difference":
-        axes.axhline(0, color="#999999", linewidth=0.8, zorder=0)
+        span_changes(axes, rows[0]["minus"])
     else:
         mark_chance(axes, chance)
     label_sources(axes, sources)
