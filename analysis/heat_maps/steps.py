@@ -62,9 +62,7 @@ class Evidence(NetworksResult):
         heats = [network_heat(network, image, self.class_, job) for network in self.networks]
         for step in self.followups:
             source, names = step.trial.source, job.parent(step.trial.dataset).read_json(INDEX)["classes"]
-            parts, label = (
-                (source.features(job.parent(source)), step.head(job.parent(step))),
-                f"{source.label} {step.variant}",
-            )
+            parts = (source.features(job.parent(source)), step.head(job.parent(step)))
+            label = f"{source.label} {step.variant}"
             heats.append(followup_heat(label, parts, source.preprocessing, names, image, self.class_, job))
         return summarise(heats, self.image.name, fit_notes_of(self.followups, job.workspace), job.folder)

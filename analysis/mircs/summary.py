@@ -165,10 +165,8 @@ Subject = tuple[Shown, list[str], int | None]  # A model, its classes, and the l
 
 def whole_network(network: Network, image: Files, class_: str | None, job: Job) -> Subject:
     loaded = network.load(job.workspace)
-    classes, crops = (
-        network.classes(job.workspace, loaded),
-        partial(file_crops, image, preprocessing=network.preprocessing),
-    )
+    classes = network.classes(job.workspace, loaded)
+    crops = partial(file_crops, image, preprocessing=network.preprocessing)
     shown = Shown(
         network.label,
         "own head",

@@ -131,10 +131,8 @@ def _of_dataset(workspace: Workspace, name: str, entry: DatasetEntry, dataset: D
     listed = [step for artifact, step in (*results, *networks) if artifact.id not in used]
     found.commands = [command_line("data add", {"": [name, Path(entry.path).name]} | settings)]
     found.commands += [command_line(step.command, step.arguments | {"dataset": name}) for step in listed]
-    found.not_run, found.seeds = (
-        _not_run(name, results, networks),
-        sorted({step.curve_label[1] for _, step in networks}),
-    )
+    found.not_run = _not_run(name, results, networks)
+    found.seeds = sorted({step.curve_label[1] for _, step in networks})
     return found
 
 

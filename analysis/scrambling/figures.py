@@ -29,10 +29,8 @@ def depth_by_scale(rows: Rows, key: str, label: str) -> Any:
     sources, grids = distinct(rows, "source"), sorted({row["grid"] for row in rows} - {1}) or [1]
     top = max(row[key] or 0.01 for row in rows)
     across = min(3, len(sources))
-    down, deepest = (
-        -(-len(sources) // across),
-        max(len(distinct([r for r in rows if r["source"] == s], "layer")) for s in sources),
-    )
+    down = -(-len(sources) // across)
+    deepest = max(len(distinct([r for r in rows if r["source"] == s], "layer")) for s in sources)
     figure, grid = panels(down, across, across * (1.6 + 0.5 * len(grids)) + 1.2, down * (1.1 + 0.34 * max(3, deepest)))
     for axes in grid.flat[len(sources) :]:
         axes.set_visible(False)

@@ -83,10 +83,8 @@ def model_rdms(models: Sequence[Model], names: list[str], crops: Crops, jobs: Se
     job, source, rows = jobs[0], models[0].source, list(range(len(names)))
     with computing(job.device) as device, threadpool_limits(hardware.cores(), "blas"):
         size, found = source.preprocessing.size, [_Rdms(names, model.source.title, device) for model in models]
-        example, batch = (
-            probe((1, 3, size, size)).to(device),
-            inference_batch(device, 2 * size if source.has_head else size),
-        )
+        example = probe((1, 3, size, size)).to(device)
+        batch = inference_batch(device, 2 * size if source.has_head else size)
         images = (to_images(crops(rows[n : n + batch]), device) for n in rows[::batch])
         if names and source.has_head:
             _base_rdms(models[0], found[0], images, len(names), example, job)
@@ -150,10 +148,8 @@ def network_rdms(network: Network, wanted: Sequence[str], names: list[str], crop
         layers = network.find_layers(job.workspace, loaded, wanted)
         classes = classes_of(loaded, size, network.weights.unloaded_parts(job.workspace))
         softmax = bool(classes and len(classes.names) > 2)  # Two probabilities correlate by 1 or -1.
-        taps, orders = (
-            [one.tap for one in layers] + [Tap("")] * softmax,
-            _token_orders(loaded, layers, size) + [[]] * softmax,
-        )
+        taps = [one.tap for one in layers] + [Tap("")] * softmax
+        orders = _token_orders(loaded, layers, size) + [[]] * softmax
         batch, found = inference_batch(device, size), _Rdms(names, network.label, device)
         images = (to_images(crops(rows[n : n + batch]), device) for n in rows[::batch])
         arrays = all_outputs(

@@ -26,10 +26,8 @@ def _sentences(name: str, subjects: object, rows: Rows, tests: Rows, ceiling: Se
     top = max((row for row in rows if row["pooling"] in (MAP, GAP, None)), key=lambda row: row["score"])
     family = "pooled maps" if top["pooling"] == GAP else "whole maps"
     rivals = [one for one in tests if one["family"] == family and full_name(top) in (one["first"], one["second"])]
-    beaten, score = (
-        sum(test["differs"] for test in rivals),
-        f"{top['score']:.2f}, {top['low']:.2f} to {top['high']:.2f}",
-    )
+    beaten = sum(test["differs"] for test in rivals)
+    score = f"{top['score']:.2f}, {top['low']:.2f} to {top['high']:.2f}"
     words = [f"{name} is {subjects}."]
     if rivals and beaten == len(rivals):
         words.append(f"{full_name(top)} ({score}) matches better than all {beaten} other layers.")
@@ -55,10 +53,8 @@ def _panel(axes: Any, rows: Rows, tests: Rows, ceiling: Sequence[float] | None) 
     depths = distinct(rows, "depth")
     for pooling in (pooling for pooling in (*GRIDS, MAP, None) if pooling in distinct(rows, "pooling")):
         own, (label, colour) = [row for row in rows if row["pooling"] == pooling], _LINES[pooling]
-        x, (y, low, high) = (
-            [depths.index(row["depth"]) for row in own],
-            ([r[key] for r in own] for key in ("score", "low", "high")),
-        )
+        x = [depths.index(row["depth"]) for row in own]
+        (y, low, high) = ([r[key] for r in own] for key in ("score", "low", "high"))
         main = pooling in (MAP, GAP, None)
         line = {"linestyle": "-" if pooling else "none", "linewidth": 1.4 if main else 0.8}
         axes.plot(x, y, marker="o", markersize=3 if main else 1.5, color=colour, label=label, **line)

@@ -271,10 +271,8 @@ class Similarity(TrialsResult):
     def read_references(self, workspace: Workspace) -> "dict[str, Subjects]":
         from analysis.similarity.references.reading import read_references
 
-        names, paths = (
-            [row["image"] for row in workspace.get(self.stimuli).read_json(STIMULI)],
-            [Path(one.path) for one in self.references],
-        )
+        names = [row["image"] for row in workspace.get(self.stimuli).read_json(STIMULI)]
+        paths = [Path(one.path) for one in self.references]
         return (
             read_references(paths, names, bool(self.stimuli.files), self.subjects or "auto", self.only) if paths else {}
         )

@@ -57,10 +57,8 @@ def write_features(
     shards = {name: store.nested_rows(4 * math.prod(shape), len(shapes)) for name, shape in shapes.items()}
     for name, shape in shapes.items():
         axes = [f"{name}_{axis}" for axis in (range(len(shape)) if len(shape) > 1 else ["feature"])]
-        dimensions, chunk = (
-            {"image": count} | dict(zip(axes, shape, strict=True)),
-            1 if len(shape) > 1 else shards[name],
-        )
+        dimensions = {"image": count} | dict(zip(axes, shape, strict=True))
+        chunk = 1 if len(shape) > 1 else shards[name]
         store.create_array(job.folder / name, dimensions, "float32", shards[name], [chunk])
     reading = Reading(network, [Tap(*tap) for tap in layout["taps"]], pool)
     work = partial(_part, reading, layout["exact_share"], list(shapes), min(shards.values()))

@@ -160,10 +160,8 @@ def _inherit(earlier: Sequence[Artifact], jobs: Sequence[Job]) -> list[Summary]:
 def _calibrate(work: Extraction, sources: Sequence[Source], jobs: Sequence[Job]) -> list[Summary]:
     with computing(jobs[0].device) as device:
         pixels = sample_pixels(store.ArrayReader(work.images, "train/pixels"))
-        images, network = (
-            to_images(centre(pixels, sources[0].preprocessing), device),
-            _network(sources, jobs[0], device),
-        )
+        images = to_images(centre(pixels, sources[0].preprocessing), device)
+        network = _network(sources, jobs[0], device)
         shifting = shift_errors(partial(network, exact=True), pixels, sources, device)
         precisions, found = network.calibrate(images, work.bits, work.title), []
         for precision, maps, error in zip(precisions, as_tuple(network(images[::2])), shifting, strict=True):

@@ -127,10 +127,8 @@ def save_v73(path, variables):
             cells = [put(file, f"#refs#/{next(numbers)}", cell, file).ref for cell in value]
             node, kind = group.create_dataset(name, data=[cells], dtype=h5py.ref_dtype), "cell"
         elif isinstance(value, str):
-            node, kind = (
-                group.create_dataset(name, data=np.frombuffer(value.encode("utf-16-le"), "<u2")[:, None]),
-                "char",
-            )
+            node = group.create_dataset(name, data=np.frombuffer(value.encode("utf-16-le"), "<u2")[:, None])
+            kind = "char"
         else:
             node, kind = group.create_dataset(name, data=value.T), "double"
         node.attrs["MATLAB_class"] = np.bytes_(kind)

@@ -42,10 +42,8 @@ def as_tokens(tokens, orders, grid):
 @torch.no_grad()
 def test_decisions_are_those_of_a_plain_hook_loop(workspace, tmp_path, name, layers, scramble, notes):
     torch.manual_seed(0)
-    folder, model = (
-        photos(tmp_path / "flat", [f"{n}.png" for n in range(9)]),
-        timm.create_model(name, num_classes=40).eval(),
-    )
+    folder = photos(tmp_path / "flat", [f"{n}.png" for n in range(9)])
+    model = timm.create_model(name, num_classes=40).eval()
     for parameter in model.parameters():  # Fresh networks have dead branches, and give all images one class.
         parameter += 0.1 * torch.randn_like(parameter) * (10 if parameter.ndim == 3 else 1)
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

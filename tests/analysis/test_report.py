@@ -97,10 +97,8 @@ def test_the_page_renders_offline_without_errors(studied, width):
 
 
 def test_datasets_are_compared_and_earlier_results_stay(trained, tmp_path):
-    folder, options = (
-        stripes(tmp_path / "more", "abcd", 15),
-        {"erf": 11, "conditions": "base,spatial,test-global", "curve": False},
-    )
+    folder = stripes(tmp_path / "more", "abcd", 15)
+    options = {"erf": 11, "conditions": "base,spatial,test-global", "curve": False}
     cache_tool.add_data(trained, "more", folder, **TINY | {"epochs": 1})
     result = followup.ablate(trained, ["tiny", "more"], epochs=1, **options)
     first, second = (

@@ -52,10 +52,8 @@ def test_cached_maps_are_the_librarys_own_features(workspace, photos, tmp_path, 
         model = timm.create_model(name[5:])
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
     else:
-        model, transform = (
-            torchvision.models.squeezenet1_1(),
-            torchvision.models.SqueezeNet1_1_Weights.DEFAULT.transforms(),
-        )
+        model = torchvision.models.squeezenet1_1()
+        transform = torchvision.models.SqueezeNet1_1_Weights.DEFAULT.transforms()
     weights = saved(model, tmp_path / "w.pt")
     test = cache_tool.open_cache(cache_tool.extract(workspace, "p", backbone=name, layer=layer, weights=weights)).test
     truth = to_grid(

@@ -43,10 +43,8 @@ def started_apart(workers):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         port = free.getsockname()[1]
-    address, local = (
-        f"tcp://127.0.0.1:{port}",
-        ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"],
-    )
+    address = f"tcp://127.0.0.1:{port}"
+    local = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
     commands = [["scheduler", "--port", str(port)]] + [["worker", address, "--no-nanny", "--nthreads", "2"]] * workers
     processes = [subprocess.Popen([DASK, *command, *local], stderr=subprocess.DEVNULL) for command in commands]
     try:

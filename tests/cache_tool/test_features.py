@@ -156,10 +156,8 @@ def decodes(monkeypatch):
 
 
 def test_features_resume_and_only_new_images_are_run(workspace, images, tmp_path, monkeypatch, decodes):
-    folder, options = (
-        shutil.copytree(images, tmp_path / "copy"),
-        {"backbone": small_cnn(), "size": 32, "layer": "early,late"},
-    )
+    folder = shutil.copytree(images, tmp_path / "copy")
+    options = {"backbone": small_cnn(), "size": 32, "layer": "early,late"}
     monkeypatch.setattr(arrays, "IMAGES_PER_PART", 16)
     monkeypatch.setattr("cache_tool.system.store.SHARD_BYTES", 1024)
     part = arrays._part

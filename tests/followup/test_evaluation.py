@@ -27,10 +27,8 @@ def test_predictions_are_those_of_a_plain_loop_and_nothing_is_trained(trained, o
     result = followup.evaluate(trained, "tiny", on=other, repeats=2)
     assert result.table["condition"].tolist() == ["base", "spatial", "test-global", "test-local"]
     assert result.summary["unmatched"] == ["diagonal"] and "trained on" in " ".join(result.notes)
-    table, classes = (
-        list(csv.DictReader((result.path / "predictions.csv").open())),
-        np.array(["across", "down", "plain"]),
-    )
+    table = list(csv.DictReader((result.path / "predictions.csv").open()))
+    classes = np.array(["across", "down", "plain"])
     for row in result.rows[:2]:
         own = [line for line in table if line["condition"] == row["condition"]]
         predicted = classes[models[row["condition"]](centre_crops(other, [line["path"] for line in own])).argmax(1)]

@@ -18,10 +18,8 @@ def test_a_fixed_permutation_is_stored_and_applied_on_loading(trained, images, t
     p = followup.permutation(scramble, (4, 4), seed=0)
     artifact = followup.train_followup(trained, "tiny", scramble=scramble)
     (tmp_path / "turn.npy").unlink(missing_ok=True)
-    model, crops = (
-        followup.load(artifact.path),
-        centre_crops(images, cache_tool.open_cache(trained.folders("caches")[0]).test.paths),
-    )
+    model = followup.load(artifact.path)
+    crops = centre_crops(images, cache_tool.open_cache(trained.folders("caches")[0]).test.paths)
     maps = cache_tool.load_base(trained.folders("bases")[0]).forward_features(crops)
     torch.testing.assert_close(model(crops), model.followup.network(maps.flatten(2)[:, :, p].view(maps.shape)))
     assert (model(crops).argmax(1).numpy() == load_predictions(artifact)[0][0]).all()
