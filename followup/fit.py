@@ -25,5 +25,6 @@ def fit_notes(followups: Iterable[tuple[str, Artifact]]) -> list[str]:
     listing = some_of(named, 8)
     return [
         f"{UNFITTED} Not fitted, with under {FITTED:.0%} of their training images right: {listing}. Either their "
-        "input allows no more, or they need more --epochs or another --learning-rate, which may change a comparison."
+        "input holds too little information, or they need more --epochs or another --learning-rate, which may change "
+        "a comparison."
     ]

@@ -192,8 +192,8 @@ class Backbone(Source):
         if not self.embeds_position:
             return super().caveat
         return (
-            f"{self.label} carries position embeddings, so positions are inside its features and "
-            "scrambling understates their use."
+            f"{self.label} carries position embeddings, so each vector says where it came from, and "
+            "scrambling understates the use of positions."
         )
 
     def followup_shape(self, width: float) -> tuple[int, int]:

@@ -191,8 +191,8 @@ def layers(found: Found) -> None:
     table(rows)
     if any(row["whole_image"] or row["embeds_position"] for row in found["rows"]):
         say(
-            "A layer that sees the whole image or carries position embeddings has positions inside its features,\n"
-            "so scrambling understates their use."
+            "Where a layer sees the whole image or carries position embeddings, each vector can describe the\n"
+            "arrangement by itself. Scrambling then understates the use of positions."
         )
 
 

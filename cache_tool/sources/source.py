@@ -79,8 +79,8 @@ class Source(Step):
         if self.field < WHOLE_IMAGE * self.preprocessing.size:
             return ""
         return (
-            f"Each position of {self.label} sees about the whole image, so positions are inside its features "
-            "and scrambling understates their use."
+            f"Each position of {self.label} sees about the whole image, so its vector can describe the arrangement, "
+            "and scrambling understates the use of positions."
         )
 
     def density(self, dataset: Dataset) -> float:
