@@ -1,6 +1,7 @@
 """Writing RDMs with their labels: as Zarr, and in rsatoolbox's HDF5 layout."""
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,10 @@ def write_rdms(path: Path, rdms: np.ndarray, labels: Labels, images: Sequence[st
         store.write_strings(path / name, values, "rdm")
 
 
-def export_rsatoolbox(path: Path, rdms: np.ndarray, labels: Labels, images: Labels) -> None:
+def export_rsatoolbox(path: Path, rdms: np.ndarray, labels: Labels, images: Labels) -> list[str]:
+    """Returns a note if it cannot be written."""
+    if not find_spec("h5py"):
+        return [f"{path.name} was not written, because h5py is not installed. rdms.zarr has the same RDMs."]
     import h5py
 
     with h5py.File(path, "w") as file:
@@ -30,3 +34,4 @@ def export_rsatoolbox(path: Path, rdms: np.ndarray, labels: Labels, images: Labe
             for key, values in descriptors.items():
                 # rsatoolbox decodes string datasets as ASCII. Numbered attributes may hold any text.
                 file.create_group(f"{name}/{key}").attrs.update({str(n): value for n, value in enumerate(values)})
+    return []

@@ -124,7 +124,8 @@ def summarise(
         layers[f"{network}/{depth}".rstrip("/"), layer] = values
     stack, labels = np.stack(list(layers.values())), {"source": [s for s, _ in layers], "layer": [n for _, n in layers]}
     write_rdms(folder / "rdms.zarr", stack, labels, names)
-    export_rsatoolbox(folder / "rdms.h5", stack, labels, {"image": names, "class": [r["class"] for r in stimuli]})
+    images = {"image": names, "class": [row["class"] for row in stimuli]}
+    unwritten = export_rsatoolbox(folder / "rdms.h5", stack, labels, images)
     write_csv(folder / "stimuli.csv", stimuli)
     summary: Summary = {"rows": [], "reference": reference, "images": len(names), "notes": []}
     with exhibiting(folder, cautions) as exhibits:
@@ -153,4 +154,4 @@ def summarise(
                 "subjects": {name: own.names for name, own in references.items()},
             }
             summary |= {"rows": summary["rows"] or found["scores"], "notes": summary["notes"] + sentences}
-    return summary | {"notes": summary["notes"] + cautions}
+    return summary | {"notes": summary["notes"] + cautions + unwritten}

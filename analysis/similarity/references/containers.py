@@ -4,6 +4,7 @@ import json
 import pickle
 import zipfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +67,8 @@ def _from_hdf5(node: Any) -> Any:
 
 
 def _hdf5(path: Path, count: int) -> Tree:
+    if not find_spec("h5py"):
+        raise ValueError("it is an HDF5 file, and h5py is not installed. Run `pip install h5py`")
     import h5py
 
     with h5py.File(path) as file:
@@ -77,10 +80,11 @@ def _hdf5(path: Path, count: int) -> Tree:
 
 
 def _mat(path: Path, count: int) -> Tree:
-    import h5py
     from scipy.io.matlab import MatReadError, loadmat
 
-    if h5py.is_hdf5(path):
+    with path.open("rb") as file:
+        start = file.read(520)
+    if b"\x89HDF" in (start[:4], start[512:516]):  # Version 7.3, which MATLAB puts behind a header.
         return _hdf5(path, count)
     try:
         variables = loadmat(path, squeeze_me=True, struct_as_record=False)
