@@ -6,9 +6,12 @@ import subprocess
 import sys
 from collections import OrderedDict
 from contextlib import ExitStack
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from torch import nn
@@ -123,3 +126,17 @@ def flip_bit(path, at=0.3):
     content = bytearray(path.read_bytes())
     content[int(at * len(content))] ^= 4
     path.write_bytes(content)
+
+
+class _Uninstallable:
+    def __getattr__(self, name):
+        if name.startswith(("_", "pytest")):
+            raise AttributeError(name)
+        pytest.skip("h5py and rsatoolbox have no wheels for this Python")
+
+
+# The tests that use these are skipped only on a Python for which the project does not install them.
+h5py, rsatoolbox = (
+    import_module(name) if sys.version_info < (3, 15) or find_spec(name) else _Uninstallable()
+    for name in ("h5py", "rsatoolbox")
+)

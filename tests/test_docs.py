@@ -9,6 +9,7 @@ import shlex
 import shutil
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbclient
@@ -66,6 +67,7 @@ def learned(rows):
     return max(row["accuracy"] for row in rows) > 0.5
 
 
+RSA_FILES = {"rdms.zarr", "stimuli.csv"} | ({"rdms.h5"} if find_spec("h5py") else set())
 # What each command's result must show, on three easy classes.
 RIGHT = {
     "data": lambda found: len(found["rows"]) == 3 or found["rows"][0]["classes"] == 3,
@@ -74,7 +76,7 @@ RIGHT = {
     "followup": lambda found: learned(found["rows"]) and "predictions.npz" in files(found),
     "ablate": lambda found: learned(found["rows"]) and {"results.csv", "differences.csv"} <= files(found),
     "classes": lambda found: len(found["rows"]) == 6 and {"classes.csv", "tests.csv"} <= files(found),
-    "rsa": lambda found: found["rows"][-1]["r2"] > 0 and {"rdms.zarr", "rdms.h5", "stimuli.csv"} <= files(found),
+    "rsa": lambda found: found["rows"][-1]["r2"] > 0 and files(found) >= RSA_FILES,
     "mirc": lambda found: len(found["rows"]) == 3 and {"levels.csv", "mircs.csv"} & files(found),
     "study": lambda found: len(found["results"]) == 4 if found["path"] else found["seconds"] > 0,
     "report": lambda found: Path(found["path"]).read_text().count("<img") > 10,

@@ -3,7 +3,6 @@ import tracemalloc
 import dask.array
 import numpy as np
 import pytest
-import rsatoolbox
 import torch
 import zarr
 from hypothesis import given
@@ -14,6 +13,7 @@ from scipy.spatial.distance import pdist, squareform
 from analysis import compare, noise_ceiling, rdm
 from analysis.similarity.comparing import Vectors
 from cache_tool import InputError
+from tests.kit import rsatoolbox
 
 METRICS = ["correlation", "cosine", "euclidean"]
 THEIR_NAMES = {"pearson": "corr", "spearman": "spearman", "cka": "cosine_cov"}

@@ -2,14 +2,13 @@ import csv
 
 import numpy as np
 import pytest
-import rsatoolbox
 import torch
 from scipy.spatial.distance import pdist, squareform
 
 import analysis
 from analysis.similarity.inference import differences, estimate, subject_scores
 from analysis.similarity.pooling import pooled_maps
-from tests.kit import centre_crops, hooked, small_cnn
+from tests.kit import centre_crops, hooked, rsatoolbox, small_cnn
 
 
 def simulated(rng, weights, subjects=8, stimuli=24):

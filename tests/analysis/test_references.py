@@ -1,9 +1,7 @@
 import json
 
-import h5py
 import numpy as np
 import pytest
-import rsatoolbox
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
@@ -11,6 +9,7 @@ from scipy.spatial.distance import squareform
 
 from analysis.similarity.references.reading import read_references
 from cache_tool import InputError
+from tests.kit import h5py, rsatoolbox
 
 STIMULI = ["cat.png", "dog.png", "owl.png", "sub/yak.png"]
 VECTORS = np.arange(1, 13).reshape(2, 6) / 8

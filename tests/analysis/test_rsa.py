@@ -1,10 +1,11 @@
 import shutil
+import sys
 
 import numpy as np
 import pytest
-import rsatoolbox
 import torch
 import zarr
+from scipy.io import savemat
 from scipy.spatial.distance import pdist, squareform
 
 import analysis
@@ -13,7 +14,7 @@ import followup
 from analysis.similarity.summary import class_contrast, embed
 from benchmarks.textbook import textbook_base
 from cache_tool import InputError
-from tests.kit import TINY, centre_crops, placed
+from tests.kit import TINY, centre_crops, placed, rsatoolbox
 
 FORWARD = 1e-4  # Two float32 forward passes differ by rounding, and a softmax amplifies that.
 
@@ -95,6 +96,18 @@ def test_own_stimuli_are_scored_against_named_subjects_and_export_with_labels(tr
     with pytest.raises(InputError, match="do not match"):
         analysis.rsa(trained, "tiny", reference=files, **options | {"erf": 95})
     assert len(trained.folders("bases")) == 1
+
+
+def test_without_h5py_only_the_hdf5_files_are_missing(trained, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    options = {"erf": 11, "followups": False, "per_class": 2}
+    savemat(tmp_path / "old.mat", {"rdm": squareform(np.arange(1.0, 16))})
+    result = analysis.rsa(trained, "tiny", reference=tmp_path / "old.mat", **options)
+    assert result.summary["scores"] and not (result.path / "rdms.h5").exists()
+    assert "rdms.h5 was not written" in result.notes[-1]
+    (tmp_path / "new.mat").write_bytes(b"MATLAB 7.3".ljust(512) + b"\x89HDF\r\n\x1a\n")
+    with pytest.raises(InputError, match=r"new\.mat.*pip install h5py"):
+        analysis.rsa(trained, "tiny", reference=tmp_path / "new.mat", **options)
 
 
 def test_mds_recovers_a_plane():
