@@ -72,8 +72,9 @@ def as_colours(maps: np.ndarray) -> np.ndarray:
     """A (C, H, W) map as (H, W, 3) uint8, from its first three principal components."""
     vectors = maps.reshape(len(maps), -1).T
     components = np.linalg.svd(vectors - vectors.mean(0), full_matrices=False)[0][:, :3]
-    components = np.pad(components, [(0, 0), (0, 3 - components.shape[1])]) - components.min()
-    return (255 * components / (components.max() or 1)).astype(np.uint8).reshape(*maps.shape[1:], 3)
+    components = np.pad(components - np.median(components, 0), [(0, 0), (0, 3 - components.shape[1])])
+    usual = np.quantile(np.abs(components), 0.85) + 1e-3 * np.abs(components).max()  # A few huge vectors set no scale.
+    return (127.5 * (1 + np.tanh(components / (usual or 1)))).astype(np.uint8).reshape(*maps.shape[1:], 3)
 
 
 def draw(

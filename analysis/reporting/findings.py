@@ -32,6 +32,7 @@ class Result(NamedTuple):
     artifact: Artifact
     remark: str = ""  # It ends each caption.
     label: str = ""  # It says so if the result is an earlier one.
+    folded: bool = False  # Whether a fuller result shows most of it.
 
 
 @dataclass
@@ -60,6 +61,16 @@ def _covers(wider: Made, other: Made) -> bool:
 
 def _widest(results: list[Made]) -> list[Made]:
     return [pair for pair in results if not any(_covers(other, pair) for other in results)]
+
+
+def _mostly_in(results: list[Made], made: Made) -> bool:
+    """Whether a fuller result of the same kind is made from over half of what this one is made from."""
+    artifact, step = made
+    own = set(artifact.manifest["parents"])
+    alike = (
+        set(one.manifest["parents"]) for one, other in results if (other.kind, other.topic) == (step.kind, step.topic)
+    )
+    return any(len(parents) > len(own) and 2 * len(parents & own) > len(own) for parents in alike)
 
 
 def _versions(made: list[Made]) -> list[str]:
@@ -104,7 +115,8 @@ def _earlier_label(step: Any, dataset: Dataset) -> str:
 def _not_run(name: str, results: Sequence[Made], networks: Sequence[Made]) -> list[str]:
     """The study's analyses that have no result, for the sources that the dataset already has."""
     sources = {step.curve_label[0].label: step.curve_label[0] for _, step in networks}
-    named = joined_arguments([one.arguments for one in sources.values() if not one.is_control]) or {"erf": 11}
+    ordered = sorted(sources.values(), key=lambda source: source.field)
+    named = joined_arguments([one.arguments for one in ordered if not one.is_control]) or {"erf": 11}
     made = {Curves.kind, *(step.kind for _, step in results)}
     usual = [step for step in step_types() if step.kind not in made and not all(one.optional for one in step.sections)]
     usual = sorted(usual, key=lambda step: step.sections)
@@ -119,7 +131,7 @@ def _of_dataset(workspace: Workspace, name: str, entry: DatasetEntry, dataset: D
     ]
     results, earlier = _widest(results), _widest([pair for pair in named if pair not in current])
     found = Findings(name, dataset, entry.recipe, ablation=_fullest(results, Ablation), versions=_versions(current))
-    found.results = [Result(artifact, step.caution) for artifact, step in results]
+    found.results = [Result(one, step.caution, folded=_mostly_in(results, (one, step))) for one, step in results]
     found.results += [Result(artifact, step.caution, _earlier_label(step, dataset)) for artifact, step in earlier]
     found.results += _curves(workspace, name, networks)
     if ablation := found.ablation or _fullest(earlier, Ablation):

@@ -36,6 +36,8 @@ def _cards(name: str, result: Result) -> Iterator[dict[str, Any]]:
             "section": exhibit["name"],
             "owner": name,
             "label": result.label,
+            "folded": result.folded,
+            "title": artifact.manifest["title"],
             "caption": " ".join(filter(None, [exhibit["caption"], result.remark, changed])),
             "file": f"{name}-{stem}",
             "csv": _address(artifact.path / table, "text/csv;charset=utf-8"),

@@ -35,7 +35,7 @@ class Curves(Step):
         from cache_tool.exhibits import exhibiting, legend_below, panels, short, source_style
 
         kinds = list(dict.fromkeys(kind for *_, kind in self.networks))
-        columns = min(len(kinds), 4)
+        columns = min(len(kinds), 5)
         lines = -(-len(kinds) // columns)
         rows, ends, named = [], [], set()
         with exhibiting(job.folder) as exhibits:

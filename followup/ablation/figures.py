@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from cache_tool.exhibits import Exhibits, label_sources, legend_below, mark_chance, panels, plot_intervals, source_style
 from cache_tool.sources.source import Source
 from cache_tool.tables import Rows, distinct
+from followup.fit import UNFITTED
 from followup.statistics import interval_caption
 
 # The least that an axis of changes from each condition spans, in points. Figures of different datasets then have
@@ -60,8 +61,10 @@ def _span(rows: Rows) -> str:
     return f"Test accuracy is {ends[0]}." if low is high else f"Test accuracy runs from {ends[0]} to {ends[1]}."
 
 
-def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Source], cautions: list[str]) -> None:
+def draw_all(exhibits: Exhibits, summary: dict[str, Any], sources: dict[str, Source], unfitted: bool) -> None:
     chance = summary["chance"]
+    # The figure of every condition has the whole note, which names each follow-up.
+    cautions = [f"{UNFITTED} Not fitted: more training may change some of these follow-ups."] if unfitted else []
     means = [row for row in summary["means"] if not sources[row["source"]].is_control] or summary["means"]
     if bases := [row for row in means if row["condition"] == "base"]:
         exhibits.add(

@@ -97,7 +97,7 @@ def summarise(
     write_csv(folder / "differences.csv", differences)
     write_json(folder / "results.json", summary, indent=1)
     with exhibiting(folder) as exhibits:
-        figures.draw_all(exhibits, summary, sources, cautions)
+        figures.draw_all(exhibits, summary, sources, bool(cautions))
     return summary
 
 

@@ -112,6 +112,10 @@ def test_datasets_are_compared_and_earlier_results_stay(trained, tmp_path):
     page = analysis.report(trained).read_text()
     assert page.count('class="answer"') == 2 and "The datasets side by side" in page and "<mark>" not in page
     assert f"erf11 scores {first['accuracy']:.1%} by itself" in page
+    assert "<details>" not in page
+    followup.ablate(trained, "more", epochs=1, **options | {"conditions": "base,pointwise"})
+    folded = re.findall("<details>(.*?)</details>", analysis.report(trained).read_text(), re.S)
+    assert any("pointwise" in part for part in folded) and not any("test-global" in part for part in folded)
     picture(folder / "a/new.png")
     page = analysis.report(trained, dataset="more").read_text()
     assert page.count('class="answer"') == 1 < page.count("<mark>From an earlier set of images.")
