@@ -100,7 +100,7 @@ def _curves(workspace: Workspace, name: str, networks: Sequence[Made]) -> list[R
     return [Result(curves, remark)] if curves else []
 
 
-def _fullest(results: Sequence[Made], kind: type) -> Any:
+def _fullest(results: Sequence[Made], kind: type[Step]) -> Any:
     """Of those that their steps still describe, the one with most parents."""
     own = [(artifact, step) for artifact, step in results if isinstance(step, kind) and step.id == artifact.id]
     return (
