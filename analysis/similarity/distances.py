@@ -4,20 +4,22 @@ import math
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 
 from cache_tool.errors import InputError, one_of
 from cache_tool.system import hardware
+from cache_tool.system.process import process_wide
 from cache_tool.system.threads import prefetch
 
 METRICS = ("correlation", "cosine", "euclidean")
 BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
 READ_BYTES = 256_000_000  # Read at a time from an array that is not in memory.
 MAX_ROWS = 30_000
+BRIEF = 20_000_000  # Multiply-adds. Fewer are done before a second thread has paid for its start.
 
 
 def rdm(
@@ -53,13 +55,13 @@ def rdm(
         raise InputError(f"rdm needs real numbers, not {x.dtype}.")
     device = device or (str(x.device) if _is_tensor(x) else "cpu")
     xp = np if device == "cpu" or device.startswith("mps") else __import__("torch")  # MPS has no float64.
-    count = x.shape[0]
+    count, features = x.shape[0], math.prod(x.shape[1:])
     gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
     means, sizes = [], []
     # With few rows, centring costs as much as multiplying, and BLAS cannot share it out. Whole blocks can be.
-    threads = hardware.cores() if xp is np and count <= 1500 and math.prod(x.shape[1:]) > 4 * BLOCK else 0
+    threads = hardware.cores() if xp is np and count <= 1500 and features > 4 * BLOCK else 0
     product_of = partial(_shifted_product if metric == "euclidean" else _centred_product, xp=xp)
-    one_thread: Any = partial(threadpool_limits, 1, "blas") if threads else nullcontext
+    one_thread: Any = _one_blas_thread if threads or count**2 * features < BRIEF else nullcontext
     with one_thread(), np.errstate(all="ignore"):
         for product, mean, size in prefetch(product_of, _blocks(x, xp, device), threads):
             gram += product
@@ -82,7 +84,7 @@ def rdm(
         # Each block was centred on its own mean. The scatter of those means is the rest of the sum.
         if metric == "correlation":
             centres = centres - centres[:, :1]
-            centres -= np.average(centres, 1, sizes)[:, None]
+            centres -= (centres * sizes).sum(1, keepdims=True) / features
         centres *= np.sqrt(sizes)
         with one_thread():  # Once woken, BLAS threads spin for a while, and would slow the next call.
             gram += centres @ centres.T
@@ -92,6 +94,17 @@ def rdm(
         distances = np.clip(np.subtract(1, gram, out=gram), 0, 2, out=gram)
     np.fill_diagonal(distances, 0)
     return distances
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+@process_wide
+def _one_blas_thread() -> Iterator[None]:
+    with _blas().limit(limits=1):
+        yield
 
 
 @np.errstate(all="ignore")
