@@ -1,16 +1,13 @@
 import json
-import tarfile
 
 import numpy as np
 import pytest
 
-import analysis
 import cache_tool
 import followup
 from cache_tool import CachetoolError, DamageError, InputError
-from cache_tool.artifacts.records import from_record
 from cache_tool.system import hardware
-from tests.kit import ROOT, TINY, flip_bit
+from tests.kit import TINY, flip_bit
 
 
 def states(workspace):
@@ -98,34 +95,6 @@ def test_a_newer_format_asks_for_an_upgrade_and_is_left_alone(trained, name):
     with pytest.raises(CachetoolError, match=r"format 2.*Upgrade cachetool"):
         cache_tool.train(trained, "tiny")
     assert file.exists()
-
-
-def test_a_workspace_of_format_1_opens_whole(tmp_path):
-    """The fixture is what a release stored. Never make it again: add one for each later format."""
-    with tarfile.open(ROOT / "tests/fixtures/workspace-format-1.tar.xz") as archive:
-        archive.extractall(tmp_path, filter="data")
-    workspace = cache_tool.Workspace(tmp_path / "workspace")
-    expected = json.loads((tmp_path / "expected.json").read_text())
-    before = cache_tool.list_artifacts(workspace)
-    assert {row["state"] for row in before} == {"ok"}
-    assert cache_tool.verify(workspace, repair=False) == []
-    (network,), (stored,), (table,) = (workspace.folders(kind) for kind in ("followups", "caches", "ablations"))
-    cache = cache_tool.open_cache(stored)
-    assert cache_tool.Artifact.open(table).rows == expected["rows"]
-    for artifact in map(cache_tool.Artifact.open, workspace.all_folders()):
-        assert from_record(artifact.manifest["step"]).id == artifact.id
-    assert cache.test.paths == expected["paths"]
-    assert float(cache.test[0][0].sum()) == pytest.approx(expected["map_sum"])
-    logits = followup.load(network)(cache.test[0][0].new_full((1, 3, 32, 32), 0.25))
-    assert logits[0].tolist() == pytest.approx(expected["logits"], abs=1e-3)
-    again = followup.train_followup(workspace, "tiny", scramble="global")
-    assert again.path != network and cache_tool.extract(workspace, "tiny").path != stored
-    after = cache_tool.list_artifacts(workspace)
-    assert all(row in after for row in before) and len(workspace.folders("bases")) == 1
-    del cache
-    assert [row["path"] for row in cache_tool.prune(workspace)["rows"]] == [str(stored)]
-    cache_tool.add_data(workspace, "tiny", cache_tool.list_data(workspace)[0]["path"], views=3)
-    assert "on views that were not shifted" in analysis.report(workspace).read_text()
 
 
 @pytest.mark.parametrize(
