@@ -51,7 +51,8 @@ def decide(work: Scrambling, files: Files, job: Job) -> Summary:
     run = [pair for n, pair in enumerate(twins) if pair not in twins[:n]]
     length = 32 * max(1, PASSES_PER_PART // 32 // (1 + work.repeats * len(run)))
     parts = {str(start): partial(_part, work, run, some) for start, some in files.pieces(length)}
-    decided = np.hstack([part["decided"] for part in job.spread(f"Scrambling {work.network.label}", parts)])
+    doing = f"{'Scrambling' if run else 'Running'} {work.network.label}"
+    decided = np.hstack([part["decided"] for part in job.spread(doing, parts)])
     scrambled = decided[1:].reshape(len(run), work.repeats, len(files.paths))[[run.index(pair) for pair in twins]]
     np.savez_compressed(job.folder / PREDICTIONS, intact=decided[0], scrambled=scrambled)
     write_json(job.folder / CLASSES, found["classes"])
