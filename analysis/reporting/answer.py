@@ -28,7 +28,7 @@ def _verdict(changes: dict[str, Row]) -> str:
     """The orderless control decides where there is one, because a scramble at test time also shifts the inputs."""
     control = changes.get("orderless") or changes.get("test-global")
     if control is None:
-        return "No scrambled condition has run, so these results cannot tell whether positions are used."
+        return "Without the orderless or test-global condition, these results cannot tell whether positions are used."
     if control["high"] >= 0:
         most = 100 * abs(min(0, control["low"]))
         return f"There is no evidence that positions help: they are worth at most {most:.1f} points."
