@@ -28,8 +28,9 @@ def bootstrap(values: np.ndarray, seed: int = 0) -> np.ndarray:
     if seeds > 1:
         # What one seed does to one image is in both widths, and is counted with the seeds.
         noise = (values - by_seed[:, :, None]).var(1, ddof=1).mean(1) / seeds
-        squares *= np.clip(1 - noise / np.maximum(by_image.var(1), 1e-12), 0, 1)[:, None]
-        squares += stdtrit(seeds - 1, 0.975) ** 2 * by_seed.var(1, ddof=1)[:, None] / seeds
+        of_images = squares * np.clip(1 - noise / np.maximum(by_image.var(1), 1e-12), 0, 1)[:, None]
+        of_seeds = stdtrit(seeds - 1, 0.975) ** 2 * by_seed.var(1, ddof=1)[:, None] / seeds
+        squares = np.maximum(squares, of_images + of_seeds)  # A few seeds may agree by luck.
     return mean + np.sqrt(squares) * [-1, 1]
 
 

@@ -56,6 +56,8 @@ def _groups(findings: list[Findings]) -> dict[str, list[tuple[Section, list[dict
     groups: dict[str, list[tuple[Section, list[dict[str, Any]]]]] = {}
     for section in sections():
         if own := [card for card in cards if card["section"] == section.name]:
+            shown = {card["owner"] for card in own if not card["folded"]}  # What no fuller run has stays in view.
+            own = [card | {"folded": card["folded"] and card["owner"] in shown} for card in own]
             groups.setdefault(GROUPS.get(int(section.place // 10), "More"), []).append((section, own))
     return groups
 

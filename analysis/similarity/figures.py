@@ -127,7 +127,7 @@ def contrast(exhibits: Exhibits, rows: Rows, narrow: str, wide: str, groups: dic
         sentences.append(f"{found['difference']:+.2f} at {name} ({found['low']:+.2f} to {found['high']:+.2f})")
     pair[0].set_ylabel("Repeats")
     caption = (
-        f"R² between {narrow} and {wide} on the {groups['classes'] // 2} most sensitive classes, less that on as many "
+        f"R² between {narrow} and {wide} on the {groups['classes'] // 2} most sensitive classes, minus that on as many "
         f"least sensitive ones: {', '.join(sentences)}. The ranges hold 95% of the samples of images."
     )
     exhibits.add("contrast", caption, rows, figure)

@@ -138,7 +138,7 @@ def ablation(artifact: Artifact) -> None:
             say(f"The dataset {name}")
         _conditions(summary)
     if between := artifact.summary.get("between"):
-        say("The first dataset less the second (points): in the base's accuracy, and in each condition's difference")
+        say("The first dataset minus the second (points): in the base's accuracy, and in each condition's difference")
         table([row | {"difference": _change(row)} for row in between], list(between[0])[:-2])
     _notes_and_path(artifact)
 

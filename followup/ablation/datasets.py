@@ -50,7 +50,7 @@ def difference(first: Row, second: Row) -> Row:
 def _sentence(differences: Rows, condition: str) -> str:
     own, what = [row for row in differences if row["condition"] == condition], MEASURES[condition].phrase
     return " ".join(
-        f"At {row['source']}, {what} on {row['first']} less that on {row['second']} is "
+        f"At {row['source']}, {what} on {row['first']} minus that on {row['second']} is "
         f"{100 * row['difference']:+.1f} points ({100 * row['low']:+.1f} to {100 * row['high']:+.1f})."
         for row in [row for row in own if row["source"] == own[0]["source"]][:3]
     )

@@ -114,8 +114,12 @@ def test_datasets_are_compared_and_earlier_results_stay(trained, tmp_path):
     assert f"erf11 scores {first['accuracy']:.1%} by itself" in page
     assert "<details>" not in page
     followup.ablate(trained, "more", epochs=1, **options | {"conditions": "base,pointwise"})
-    folded = re.findall("<details>(.*?)</details>", analysis.report(trained).read_text(), re.S)
+    followup.ablate(trained, "more", epochs=1, **options | {"conditions": "base", "erf": "11,11-wide"})
+    page = analysis.report(trained).read_text()
+    folded = re.findall("<details>(.*?)</details>", page, re.S)
     assert any("pointwise" in part for part in folded) and not any("test-global" in part for part in folded)
+    assert "A wide base has" in page and not any("A wide base has" in part for part in folded)
+    assert any("erf11-wide" in part for part in folded)
     picture(folder / "a/new.png")
     page = analysis.report(trained, dataset="more").read_text()
     assert page.count('class="answer"') == 1 < page.count("<mark>From an earlier set of images.")

@@ -44,6 +44,13 @@ def test_intervals_cover_the_truth_when_seeds_vary_most(seeds):
     assert 0.92 <= np.mean(covered) <= 0.99
 
 
+def test_seeds_that_tie_by_luck_do_not_narrow_the_interval_over_images():
+    rng = np.random.default_rng(0)
+    changes = np.array([rng.permutation(np.repeat([-1.0, 0, 1], [30, 340, 30])) for _ in range(3)])
+    arm = 1.96 * changes.mean(0).std() / 400**0.5
+    assert bootstrap(changes[None])[0] == pytest.approx([-arm, arm], rel=0.15)
+
+
 def test_followups_on_one_base_count_as_one_run_beside_other_bases():
     assert independent_runs([[0], [2], [4], [8]], [0, 0, 1, 1]).tolist() == [[1], [6]]
     assert len(independent_runs([[0], [2], [4]], [0, 0, 0])) == 3
