@@ -20,7 +20,7 @@ from cache_tool.system.store import ArrayReader
 SAMPLE = 16
 BOUND = 0.01
 QUANTISING_BOUND = 0.008  # On the sample. Past it, 8 bits leave too little room.
-EXACT_SHARES = (0.0, 0.08, 0.15, 0.22, 0.3, 0.5, 0.75)
+EXACT_SHARES = (0.0, 0.08, 0.15, 0.22, 0.3, 0.4, 0.5, 0.75)
 
 
 class Precision(NamedTuple):
