@@ -103,8 +103,8 @@ class FastSource:
                 outputs, found = errors(len(images))
             except RuntimeError:  # This network cannot mix precisions at that point.
                 return False
-            # The worst of thousands of maps lies well beyond the worst of the sample.
-            if all(error.max() <= 0.8 * room and error.mean() + 6 * error.std() <= room for error, room in found):
+            # The worst of thousands of maps may lie 40% beyond the worst of the sample.
+            if all(error.max() <= 0.7 * room and error.mean() + 6 * error.std() <= room for error, room in found):
                 passed[share] = outputs
             return share in passed
 
@@ -127,7 +127,9 @@ class FastSource:
             rooms.append(_left(min(quantising, QUANTISING_BOUND)) if 8 <= bits < 32 else 0)
         share, outputs = self.settle(images, truth, rooms)
         for place, (maps, true) in enumerate(zip(outputs, truth, strict=True)):
-            room = _left(float(relative_errors(maps, true).max())) if chosen[place].bits == 8 else 0
+            rounding = relative_errors(maps, true)
+            worst = max(rounding.max(), rounding.mean() + 4 * rounding.std())  # Other maps go beyond the sample's.
+            room = _left(float(worst)) if chosen[place].bits == 8 else 0
             error = float(chosen[place].code(maps).errors(true).max())
             chosen[place] = chosen[place]._replace(exact_share=share, room=room, error=error)
         return chosen
