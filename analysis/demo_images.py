@@ -30,7 +30,7 @@ def draw_image(name: str, rng: np.random.Generator) -> np.ndarray:
     image = np.full((SIDE, SIDE, 3), rng.uniform(190, 230))
     y, x = np.mgrid[:SIDE, :SIDE]
     if name in TEXTURES:
-        period = rng.uniform(6, 9)
+        period = rng.uniform(5, 7)
         down, right = (np.sin(2 * np.pi * (axis / period + rng.random())) for axis in (y, x))
         ink = dict(zip(TEXTURES, (down > 0, down * right > 0, down + right > 1.2), strict=True))[name]
         image[ink] = (_ORANGE, _BLUE)[rng.integers(2)]
