@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
-from analysis.mircs.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
+from analysis.methods.classes.steps import MIN_F1, Sensitivity
+from analysis.methods.mirc.steps import MAX_BOXES, MODELS, Mircs, cluster_steps
+from analysis.methods.rsa.steps import Similarity, Stimuli
 from analysis.reporting.page import write_report
-from analysis.sensitivity.steps import MIN_F1, Sensitivity
-from analysis.similarity.steps import Similarity, Stimuli
 from cache_tool import progress
 from cache_tool.artifacts.building import build, preview
 from cache_tool.artifacts.planning import Plan

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from benchmarks.harness import Timing, command, watch
-from cache_tool.data.listing import subfolders
+from cache_tool.images.listing import subfolders
 
 RESNET = {"backbone": "timm:resnet50.a1_in1k", "layer": "layer3"}
 # Barely trained weights amplify rounding, and would send extraction back to float32.

@@ -15,7 +15,7 @@ import torch
 import analysis
 import cache_tool
 import followup
-from analysis.mircs.search import search
+from analysis.methods.mirc.search import search
 from benchmarks.harness import Work, device, timed
 from benchmarks.inputs import clear
 from cache_tool import progress

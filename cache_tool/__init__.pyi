@@ -1,5 +1,3 @@
-from .activations.command import FeatureArrays as FeatureArrays
-from .activations.command import features as features
 from .artifacts.artifact import Artifact as Artifact
 from .artifacts.artifact import Artifacts as Artifacts
 from .artifacts.workspace import Workspace as Workspace
@@ -15,8 +13,10 @@ from .errors import DamageError as DamageError
 from .errors import InputError as InputError
 from .experiments.commands import extract as extract
 from .experiments.commands import train as train
+from .feature_arrays.command import FeatureArrays as FeatureArrays
+from .feature_arrays.command import features as features
 from .networks.base import BaseNet as BaseNet
-from .networks.base import load_base as load_base
+from .sources.loading import load_base as load_base
 from .tables import Record as Record
 from .tables import Table as Table
 from .upkeep.listing import list_artifacts as list_artifacts

@@ -9,6 +9,7 @@ from torch import nn
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.weights import load_weights, made_on_cpu, seeded
+from cache_tool.system.files import WEIGHTS
 from followup.design import Design
 from followup.networks import FollowUpNet, Permute, Shuffle
 from followup.scrambles import INTACT, ORDERLESS
@@ -28,7 +29,7 @@ def new_network(design: Design) -> nn.Module:
 
 def load_network(design: Design, artifact: Artifact) -> nn.Module:
     network = new_network(design)
-    load_weights(network, artifact)
+    load_weights(network, artifact.file(WEIGHTS))
     return network.eval()
 
 

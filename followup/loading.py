@@ -10,9 +10,13 @@ from torch import nn
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.workspace import Workspace, open_current
-from cache_tool.data.transform import Transform
+from cache_tool.backbones.identity import model_identity
+from cache_tool.backbones.steps import Backbone
 from cache_tool.errors import InputError
+from cache_tool.images.transform import Transform
+from cache_tool.loading.own import make_model
 from cache_tool.public import public
+from cache_tool.sources.source import Source
 from followup.custom import identify_network
 from followup.steps import FollowUp
 
@@ -45,10 +49,17 @@ def load(path: str | Path | Artifact, *, network: Any = None, backbone: Any = No
         step = replace(step, network=given)
     source = step.trial.source
     if backbone is not None:
-        from cache_tool.backbones.registry import with_module
-
         source = with_module(workspace, source, backbone)
     parts = OrderedDict(source=source.features(workspace.get(source)), followup=step.head(artifact))
     model: Any = nn.Sequential(parts).eval()
     model.transform = Transform(source.preprocessing, tuple(step.trial.dataset.value_range))
     return model
+
+
+def with_module(workspace: Workspace, source: Source, backbone: Any) -> Source:
+    """A stored source with the user's module put back, provided that it is the same one."""
+    if isinstance(source, Backbone):
+        model, _ = make_model(backbone, source.pretrained)
+        if model_identity(workspace, model, source.preprocessing.size) == source.pretrained.identity:
+            return replace(source, pretrained=replace(source.pretrained, module=model))
+    raise InputError(f"backbone= is not the module that {source.label} came from.")

@@ -51,8 +51,8 @@ def at_home(home, monkeypatch):
     monkeypatch.chdir(home)
     monkeypatch.delenv("CACHETOOL_WORKSPACE", raising=False)
     monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
-    monkeypatch.setattr("analysis.mircs.steps.CLUSTER_IMAGES", 1)
-    monkeypatch.setattr("analysis.mircs.summary.GALLERY_IMAGES", 1)
+    monkeypatch.setattr("analysis.methods.mirc.steps.CLUSTER_IMAGES", 1)
+    monkeypatch.setattr("analysis.methods.mirc.summary.GALLERY_IMAGES", 1)
     tiny = make_recipe(**TINY | {"epochs": 4})
     for name in PRESETS:
         monkeypatch.setitem(PRESETS, name, tiny)

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from analysis.methods.classes.steps import Sensitivity
 from analysis.reporting.reproducing import command_line
 from analysis.reporting.steps import Answer, Curves
-from analysis.sensitivity.steps import Sensitivity
 from cache_tool import progress
-from cache_tool.artifacts.artifact import CURVE, Artifact
+from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.records import from_record, step_types
 from cache_tool.artifacts.step import Step
@@ -22,7 +22,7 @@ from cache_tool.data.steps import Dataset
 from cache_tool.errors import CachetoolError, one_of
 from cache_tool.recipe import Recipe
 from cache_tool.sources.source import joined_arguments
-from cache_tool.system.files import writable
+from cache_tool.system.files import CURVE, writable
 from followup.ablation.steps import Ablation, Comparison
 
 Made = tuple[Artifact, Any]  # With its step.

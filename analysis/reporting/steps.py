@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from analysis.sensitivity.steps import Sensitivity
-from cache_tool.artifacts.artifact import CURVE, Artifact, Summary
+from analysis.methods.classes.steps import Sensitivity
+from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Section, Step
 from cache_tool.experiments.trials import without_controls
+from cache_tool.system.files import CURVE
 from followup.ablation.steps import Ablation
 
 

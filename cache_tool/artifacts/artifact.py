@@ -17,8 +17,6 @@ from cache_tool.tables import Row, Tabular
 FORMAT = 1
 MANIFEST = "manifest.json"
 CHECKSUMS = "checksums.json"
-WEIGHTS = "weights.safetensors"
-CURVE = "curve.csv"
 SCRATCH = ".scratch"
 Summary = dict[str, Any]
 

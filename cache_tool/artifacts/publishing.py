@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
-from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, SCRATCH, WEIGHTS, Summary, sealed
+from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, SCRATCH, Summary, sealed
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.records import to_record
 from cache_tool.artifacts.step import Step
-from cache_tool.system.files import sync, write_json
+from cache_tool.system.files import WEIGHTS, sync, write_json
 from cache_tool.version import VERSION
 
 

@@ -9,14 +9,13 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import MANIFEST, WEIGHTS, Artifact, Keyed, read_sealed, unused
+from cache_tool.artifacts.artifact import MANIFEST, Artifact, Keyed, read_sealed, unused
 from cache_tool.artifacts.records import kinds
 from cache_tool.artifacts.user_files import keep, peoples_files
 from cache_tool.errors import CachetoolError, InputError, some_of
-from cache_tool.system.files import checksum, shared_like, write_whole
+from cache_tool.system.files import WEIGHTS, checksum, shared_like, write_whole
 from cache_tool.system.locks import locked
 
-CONFIG = "cachetool.toml"
 KEPT = "kept"
 _FOLDER = re.compile(r"(?!\.)\S*-[0-9a-f]{16}")  # Neither macOS's ._ files nor "Copy of ..." folders.
 

@@ -1,1 +1,1 @@
-"""Pretrained networks, cut at a layer, as sources of feature maps."""
+"""Pretrained networks in a workspace: their stored weights, and their layers as sources of maps."""

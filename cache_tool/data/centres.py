@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from cache_tool.data.decoding import decoded
-from cache_tool.data.listing import Files
+from cache_tool.images.listing import Files
 from cache_tool.recipe import Preprocessing
 from cache_tool.system.store import ArrayReader
 

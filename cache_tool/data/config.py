@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Annotated, Any, TypedDict
 
 from cache_tool.artifacts.artifact import FORMAT, check_format
-from cache_tool.artifacts.workspace import CONFIG, Workspace
+from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.recipe import Recipe, make_recipe
-from cache_tool.system.files import writable, write_whole
+from cache_tool.system.files import CONFIG, writable, write_whole
 
 
 class DataOptions(TypedDict, total=False):

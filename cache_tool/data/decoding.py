@@ -8,13 +8,13 @@ import numpy as np
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.data import pictures
 from cache_tool.data.config import read_entries
-from cache_tool.data.listing import Files
 from cache_tool.data.reuse import Earlier, Reuse, merged
 from cache_tool.data.scanning import Scan
 from cache_tool.data.splitting import SPLITS
 from cache_tool.errors import CachetoolError
+from cache_tool.images import pictures
+from cache_tool.images.listing import Files
 from cache_tool.recipe import Preprocessing
 from cache_tool.system import store
 from cache_tool.system.files import digest

@@ -7,9 +7,9 @@ from typing import Any
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.listing import Listing, class_name
 from cache_tool.data.scanning import INDEX, Scan, Seen
 from cache_tool.errors import DamageError, InputError
+from cache_tool.images.listing import Listing, class_name
 
 
 def _stored(workspace: Workspace) -> Iterator[tuple[Artifact, dict[str, Any]]]:

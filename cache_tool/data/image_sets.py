@@ -9,13 +9,13 @@ from cache_tool.artifacts.building import build
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data import scanning
 from cache_tool.data.config import mark_workspace, read_entries
-from cache_tool.data.listing import Entry, Listing, class_name, is_image, walk
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.scanning import Scan, Seen
 from cache_tool.data.steps import ImageSet
-from cache_tool.data.table import read_table
-from cache_tool.data.trees import read_tree
 from cache_tool.errors import InputError, some_of
+from cache_tool.images.listing import Entry, Listing, class_name, is_image, walk
+from cache_tool.images.table import read_table
+from cache_tool.images.trees import read_tree
 from cache_tool.system.files import existing_file, fingerprint, writable
 
 
@@ -45,7 +45,7 @@ def _scanned(workspace: Workspace, path: Path, listing: Listing) -> Scan:
     name, stamps = f"images {path}", scanning.stamp_files(listing)
     scan, signature = Scan.load(workspace, name), scanning.signature(listing, stamps, False)
     if not scan or not signature or scan.signature != signature:
-        from cache_tool.data.depth import value_range
+        from cache_tool.images.depth import value_range
 
         seen = scanning.inspect_files(listing, stamps, scan)
         files = {entry.path: seen[entry.path]._replace(label=entry.label) for entry in listing.entries}

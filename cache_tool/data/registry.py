@@ -9,17 +9,17 @@ from typing import Unpack
 
 from cache_tool import progress
 from cache_tool.artifacts.building import build
-from cache_tool.artifacts.workspace import CONFIG, Workspace
+from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data import history, scanning
 from cache_tool.data.catalogue import BY_HAND, FETCHABLE
 from cache_tool.data.config import DataOptions, DatasetEntry, make_entry, mark_workspace, read_entries, write_entry
-from cache_tool.data.listing import Listing
 from cache_tool.data.scanning import Scan, Seen
 from cache_tool.data.steps import Dataset
 from cache_tool.errors import InputError, one_of
+from cache_tool.images.listing import Listing
 from cache_tool.public import public
 from cache_tool.recipe import Recipe
-from cache_tool.system.files import fingerprint, writable
+from cache_tool.system.files import CONFIG, fingerprint, writable
 from cache_tool.tables import Record, Table
 
 
@@ -191,7 +191,7 @@ def _rescan(
     workspace: Workspace, name: str, entry: DatasetEntry, listing: Listing, stamps: list[str | None],
     earlier: Scan | None, *, adding: bool,
 ) -> Scan:  # fmt: skip
-    from cache_tool.data.depth import value_range
+    from cache_tool.images.depth import value_range
 
     again = f"cachetool data add {name} {shlex.quote(str(entry.path))}"
     files = scanning.inspect_files(listing, stamps, earlier)
@@ -225,7 +225,7 @@ def _measure(root: Path, files: dict[str, Seen], value_range: Sequence[float]) -
     """For the plan's estimates: how well a few decoded images compress, and the mean size of their files."""
     import zlib
 
-    from cache_tool.data.pictures import decode
+    from cache_tool.images.pictures import decode
     from cache_tool.recipe import Preprocessing
 
     paths = sorted(path for path, seen in files.items() if seen.side)

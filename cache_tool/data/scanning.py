@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 from cache_tool import progress
 from cache_tool.artifacts.artifact import read_sealed, sealed
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.listing import Entry, Listing
 from cache_tool.data.splitting import SPLITS, make_split
-from cache_tool.data.table import read_table
-from cache_tool.data.trees import read_tree
 from cache_tool.errors import InputError, some_of
+from cache_tool.images.listing import Entry, Listing
+from cache_tool.images.table import read_table
+from cache_tool.images.trees import read_tree
 from cache_tool.system.files import fingerprint, write_json
 from cache_tool.system.threads import in_parallel
 
@@ -118,7 +118,7 @@ def inspect_files(listing: Listing, stamps: Sequence[str | None], earlier: Scan 
         else:
             changed.append((entry.path, stamp))
     if changed:
-        from cache_tool.data.pictures import inspect
+        from cache_tool.images.pictures import inspect
 
         found = in_parallel(inspect, [f"{listing.root}/{path}" for path, _ in changed])
         with progress.listener.track(f"Checking {len(changed):,} images", len(changed)) as advance:

@@ -9,10 +9,10 @@ from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.listing import Files
 from cache_tool.data.reuse import Digests, find_earlier
 from cache_tool.data.scanning import INDEX, Scan
 from cache_tool.errors import CachetoolError
+from cache_tool.images.listing import Files
 from cache_tool.recipe import Preprocessing, Recipe
 from cache_tool.system.files import fingerprint, write_json
 

@@ -10,8 +10,8 @@ from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.backbones.registry import OPTIONS, open_all
-from cache_tool.backbones.steps import Pretrained
+from cache_tool.backbones.opening import OPTIONS, open_all
+from cache_tool.backbones.pretrained import Pretrained
 from cache_tool.data.config import mark_workspace
 from cache_tool.data.registry import open_dataset
 from cache_tool.errors import InputError
@@ -22,8 +22,8 @@ from cache_tool.sources.source import joined_arguments
 from cache_tool.sources.steps import Base
 
 if TYPE_CHECKING:
-    from cache_tool.backbones.heads import Classes
-    from cache_tool.backbones.layers import Seen
+    from cache_tool.models.heads import Classes
+    from cache_tool.models.layers import Seen
     from cache_tool.networks.normalised import Normalised
 
 USES_OF_A_WEIGHT = 170  # In one forward pass at 224 px. It is about the same in ResNets and ViTs.
@@ -49,12 +49,12 @@ class Network:
         return self.weights.network(workspace)
 
     def find_layers(self, workspace: Workspace, loaded: "Normalised", names: Sequence[str]) -> "list[Seen]":
-        from cache_tool.backbones.layers import find_layers
+        from cache_tool.models.layers import find_layers
 
         return find_layers(loaded, names, self.preprocessing.size, self.weights.unloaded_parts(workspace))
 
     def classes(self, workspace: Workspace, loaded: "Normalised") -> "Classes":
-        from cache_tool.backbones.heads import classes_of
+        from cache_tool.models.heads import classes_of
 
         found = classes_of(loaded, self.preprocessing.size, self.weights.unloaded_parts(workspace))
         if found is None:

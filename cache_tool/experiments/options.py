@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from cache_tool.artifacts.runner import ComputeOptions
-from cache_tool.backbones.registry import InputOptions
+from cache_tool.backbones.opening import InputOptions
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.recipe import RANGES
 from cache_tool.training.settings import OPTIMIZERS

@@ -12,14 +12,14 @@ from cache_tool.artifacts.building import build
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.backbones.registry import OPTIONS as BACKBONE_OPTIONS
+from cache_tool.backbones.opening import OPTIONS as BACKBONE_OPTIONS
 from cache_tool.backbones.registry import open_backbones
 from cache_tool.cache.steps import Trial
-from cache_tool.data.listing import find_class
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.scanning import INDEX
 from cache_tool.errors import InputError, one_of
 from cache_tool.experiments.options import Options, SweepOptions, chosen_seeds, flag, followup_settings, listed
+from cache_tool.images.listing import find_class
 from cache_tool.networks.architecture import KERNELS, matched_width
 from cache_tool.recipe import describe
 from cache_tool.sources.source import Source

@@ -1,18 +1,14 @@
 """The base: a ResNet whose last feature map sees only an ERF-sized patch of the image."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.records import from_record
-from cache_tool.data.transform import Transform
 from cache_tool.errors import in_range
+from cache_tool.images.transform import Transform
 from cache_tool.networks.architecture import base_units, take_strides_early
 from cache_tool.networks.layers import Head, NormalisedConv, Trunk, Unit
-from cache_tool.networks.weights import load_weights, seeded
 from cache_tool.public import plain
 
 
@@ -57,27 +53,3 @@ class BaseNet(nn.Module):
     def forward_distinct(self, images: Tensor) -> Tensor:
         """The same logits and gradients, with less work where an image has blank areas."""
         return self.head(self.trunk.pooled(images))
-
-
-def load_base(path: str | Path | Artifact, *, dense: bool = False) -> BaseNet:
-    """Load a trained base.
-
-    Args:
-        path: What ``train`` returned, or its folder.
-        dense: As for ``BaseNet``.
-
-    Returns:
-        The ``BaseNet`` in eval mode. Its ``transform`` makes its input from a file or a PIL image.
-
-    Example:
-        >>> base = cache_tool.load_base(cache_tool.train(workspace, "animals", erf=11))
-        >>> base(base.transform("picture.jpg")[None]).shape
-        torch.Size([1, 3])
-    """
-    artifact = Artifact.open(path, "bases")
-    with seeded():
-        network = BaseNet(**artifact.summary["network"], dense=dense)
-    load_weights(network, artifact)
-    step = from_record(artifact.manifest["step"])
-    network.transform = Transform(step.preprocessing, tuple(step.dataset.value_range))
-    return network.eval()

@@ -1,10 +1,28 @@
 """The form in which every whole network is run."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class Declared:
+    """What a network's library, checkpoint or training says of it. The rest is measured."""
+
+    classifier: bool | None = None  # Whether its output scores trained classes. None if nothing says.
+    class_names: tuple[str, ...] = ()  # Of its outputs, in order.
+    multi_label: bool = False  # Whether each class has a sigmoid of its own.
+    class_token: bool | None = None  # Whether the first of its tokens is a class token.
+    unloaded: tuple[str, ...] = ()  # The prefixes of the parts that have no trained weights.
+    layers: tuple[str, ...] = ()  # Those to list, in place of its stages and blocks.
+    # From prompts to the (prompts, D) weights and (prompts,) biases that turn a unit embedding into their logits.
+    encode_text: Callable[[Sequence[str]], tuple[Tensor, Tensor]] | None = None
+
+
+NOTHING_DECLARED = Declared()
 
 
 class Normalised(nn.Module):
@@ -13,9 +31,12 @@ class Normalised(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, model: nn.Module, mean: Sequence[float], std: Sequence[float]) -> None:
+    def __init__(
+        self, model: nn.Module, mean: Sequence[float] = (0,), std: Sequence[float] = (1,),
+        declared: Declared = NOTHING_DECLARED,
+    ) -> None:  # fmt: skip
         super().__init__()
-        self.model = model
+        self.model, self.declared = model, declared
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 

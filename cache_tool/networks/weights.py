@@ -1,4 +1,4 @@
-"""A network's weights: seeding them, and keeping them in an artifact."""
+"""A network's weights: seeding them, and keeping them in a file."""
 
 import copy
 from collections import OrderedDict
@@ -11,8 +11,7 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import WEIGHTS, Artifact
-from cache_tool.system.files import write_whole
+from cache_tool.system.files import WEIGHTS, write_whole
 
 
 @contextmanager
@@ -51,8 +50,8 @@ def load_state(network: nn.Module, tensors: dict[str, Tensor], *, strict: bool =
     network.load_state_dict(state, strict=strict)
 
 
-def load_weights(network: nn.Module, artifact: Artifact) -> None:
-    load_state(network, load_file(artifact.file(WEIGHTS)))
+def load_weights(network: nn.Module, file: Path) -> None:
+    load_state(network, load_file(file))
 
 
 def clone(network: nn.Module) -> nn.Module:

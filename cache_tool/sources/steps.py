@@ -112,12 +112,12 @@ class Base(Source):
         return self.map_shape[0], 2
 
     def features(self, artifact: Artifact) -> "nn.Module":
-        from cache_tool.networks.base import load_base
+        from cache_tool.sources.loading import load_base
 
         return load_base(artifact).trunk
 
     def stages(self, artifact: Artifact) -> "dict[str, nn.Module]":
-        from cache_tool.networks.base import load_base
+        from cache_tool.sources.loading import load_base
 
         trunk = load_base(artifact, dense=True).trunk
         return {"unit1": trunk[:2]} | {f"unit{place}": trunk[place] for place in range(2, len(trunk))}
@@ -140,7 +140,7 @@ class Base(Source):
         return ()
 
     def head(self, artifact: Artifact) -> "nn.Module":
-        from cache_tool.networks.base import load_base
+        from cache_tool.sources.loading import load_base
 
         return load_base(artifact).head
 

@@ -14,6 +14,10 @@ from typing import Any
 from cache_tool import progress
 from cache_tool.errors import InputError, NoRoomError
 
+CONFIG = "cachetool.toml"  # A folder that has this file is a workspace.
+WEIGHTS = "weights.safetensors"
+CURVE = "curve.csv"
+
 
 def fingerprint(value: object) -> str:
     """A short hash of anything that JSON can hold."""

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cache_tool.data.centres import file_crops
-from cache_tool.data.listing import Files
 from cache_tool.data.splitting import SPLITS
+from cache_tool.images.listing import Files
 from cache_tool.networks.devices import send, staged
 from cache_tool.recipe import Preprocessing
 from cache_tool.system import hardware

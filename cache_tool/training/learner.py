@@ -14,11 +14,10 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import CURVE, WEIGHTS
 from cache_tool.artifacts.job import Job
 from cache_tool.networks.devices import contiguous_norms, mixed_precision
 from cache_tool.networks.weights import load_state, save_weights, serialise
-from cache_tool.system.files import write_whole
+from cache_tool.system.files import CURVE, WEIGHTS, write_whole
 from cache_tool.tables import write_csv
 from cache_tool.training.optimisers import Optimiser
 from cache_tool.training.settings import Training

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import CHECKSUMS, CURVE, MANIFEST, WEIGHTS, Artifact, is_for_people, read_sealed
+from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, Artifact, is_for_people, read_sealed
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.records import from_record
@@ -16,7 +16,7 @@ from cache_tool.artifacts.user_files import link_or_copy
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
 from cache_tool.errors import CachetoolError, DamageError, InputError
 from cache_tool.public import public
-from cache_tool.system.files import checksum
+from cache_tool.system.files import CURVE, WEIGHTS, checksum
 from cache_tool.system.threads import in_parallel
 from cache_tool.tables import Row, Table
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from cache_tool.data.listing import find_class
 from cache_tool.errors import InputError, some_of
+from cache_tool.images.listing import find_class
 from cache_tool.tables import readings
 
 

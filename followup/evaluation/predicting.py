@@ -10,7 +10,7 @@ from torch import nn
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job, SharedPart, spread_together
-from cache_tool.data.listing import Files
+from cache_tool.images.listing import Files
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, send
 from cache_tool.networks.freezing import freeze, probe
 from cache_tool.networks.positions import permute

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import wilcoxon
 
-from analysis.sensitivity.groups import choose_groups, choosing_half, group_test, held_out_f1
+from analysis.methods.classes.groups import choose_groups, choosing_half, group_test, held_out_f1
 
 CLASSES, RUNS = 50, 300
 LABELS = np.repeat(np.arange(CLASSES), 60)

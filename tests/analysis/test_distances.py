@@ -11,7 +11,7 @@ from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
 from analysis import compare, noise_ceiling, rdm
-from analysis.similarity.comparing import Vectors
+from analysis.methods.rsa.comparing import Vectors
 from cache_tool import InputError
 from tests.kit import rsatoolbox
 
@@ -49,7 +49,7 @@ def test_sparse_activations_with_a_spike_in_the_first_feature_are_accurate():
 @pytest.mark.parametrize("metric", METRICS)
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float16", "bool"])
 def test_every_kind_of_array_gives_the_same_rdm(metric, dtype, monkeypatch):
-    monkeypatch.setattr("analysis.similarity.distances.READ_BYTES", 700)
+    monkeypatch.setattr("analysis.methods.rsa.distances.READ_BYTES", 700)
     x = np.random.default_rng(0).integers(0, 2 if dtype == "bool" else 200, (6, 3, 20, 9)).astype(dtype)
     tensor = torch.from_numpy(x)
     kinds = [x, x.tolist(), zarr.array(x, chunks=(2, 1, 7, 9)), dask.array.from_array(x, 4), tensor, tensor.bfloat16()]
@@ -64,7 +64,7 @@ def test_the_gpu_arithmetic_agrees_when_run_on_a_cpu(metric):
 
 
 def test_a_lazy_array_is_never_held_whole(monkeypatch):
-    monkeypatch.setattr("analysis.similarity.distances.READ_BYTES", 2_000_000)
+    monkeypatch.setattr("analysis.methods.rsa.distances.READ_BYTES", 2_000_000)
     x = dask.array.random.default_rng(0).random((10, 50, 20_000), chunks=(10, 1, 20_000))
     tracemalloc.start()
     distances = rdm(x)

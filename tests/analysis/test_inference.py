@@ -6,8 +6,8 @@ import torch
 from scipy.spatial.distance import pdist, squareform
 
 import analysis
-from analysis.similarity.inference import differences, estimate, subject_scores
-from analysis.similarity.pooling import pooled_maps
+from analysis.methods.rsa.inference import differences, estimate, subject_scores
+from analysis.methods.rsa.pooling import pooled_maps
 from tests.kit import centre_crops, hooked, rsatoolbox, small_cnn
 
 

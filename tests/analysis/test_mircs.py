@@ -10,8 +10,8 @@ import analysis
 import cache_tool
 import followup
 from analysis import find_mircs
-from analysis.mircs.clustering import nearest_members
-from analysis.mircs.search import search
+from analysis.methods.mirc.clustering import nearest_members
+from analysis.methods.mirc.search import search
 from tests.kit import centre_crops
 
 
@@ -135,7 +135,7 @@ def test_clusters_show_their_nearest_members_from_distinct_images():
 
 @pytest.mark.parametrize("kind", ["base", "followup"])
 def test_a_long_search_freezes_a_base_and_finds_the_same_leaves(finished, images, monkeypatch, kind):
-    from analysis.mircs import search as finding
+    from analysis.methods.mirc import search as finding
 
     frozen, freeze = [], finding.freeze
     monkeypatch.setattr(finding, "FREEZING_PIXELS", 3 * 32**2)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 from scipy.spatial.distance import squareform
 
-from analysis.similarity.references.reading import read_references
+from analysis.methods.rsa.references.reading import read_references
 from cache_tool import InputError
 from tests.kit import h5py, rsatoolbox
 

@@ -7,9 +7,9 @@ from torch import nn
 
 import analysis
 import cache_tool
-from analysis.scrambling.tiles import tile_positions
+from analysis.methods.reliance.tiles import tile_positions
 from cache_tool import InputError
-from cache_tool.backbones.heads import _imagenet
+from cache_tool.models.heads import _imagenet
 from tests.kit import photos, small_cnn
 
 

@@ -11,7 +11,7 @@ from scipy.spatial.distance import pdist, squareform
 import analysis
 import cache_tool
 import followup
-from analysis.similarity.summary import class_contrast, embed
+from analysis.methods.rsa.summary import class_contrast, embed
 from benchmarks.textbook import textbook_base
 from cache_tool import InputError
 from tests.kit import TINY, centre_crops, placed, rsatoolbox
@@ -41,7 +41,7 @@ def plain_rdms(base, erf, images):
 
 @pytest.mark.parametrize("buffer", [10**9, 0])
 def test_every_layers_rdm_is_scipys_averaged_over_seeds(trained, images, monkeypatch, buffer):
-    monkeypatch.setattr("analysis.similarity.activations.BUFFER_BYTES", buffer)
+    monkeypatch.setattr("analysis.methods.rsa.activations.BUFFER_BYTES", buffer)
     rdms, names = stored(analysis.rsa(trained, "tiny", erf=11, seeds=2, followups=False, sample_classes=2, per_class=4))
     assert (len(names), len({name.split("/")[0] for name in names})) == (8, 2)
     by_seed = [plain_rdms(cache_tool.train(trained, "tiny", seed=n), 11, centre_crops(images, names)) for n in (0, 1)]

@@ -7,7 +7,7 @@ import cache_tool
 import followup
 from analysis.demo_images import ARRANGEMENTS, GAP, PART, SIDE, TEXTURES, part_corners
 from analysis.demonstration import RECIPE
-from analysis.sensitivity.groups import extreme_groups
+from analysis.methods.classes.groups import extreme_groups
 from cache_tool.training.predictions import load_predictions
 from tests.kit import run, run_json
 

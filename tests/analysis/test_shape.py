@@ -8,7 +8,7 @@ from sklearn.metrics import cohen_kappa_score
 from torch import nn
 
 import analysis
-from analysis.shape_bias.categories import CATEGORIES, LABELS
+from analysis.methods.shape.categories import CATEGORIES, LABELS
 from cache_tool import InputError
 from cache_tool.data.catalogue import SHAPE_TESTS
 from tests.kit import small_cnn

@@ -18,8 +18,8 @@ from torchvision.transforms import CenterCrop, Compose, Normalize, Resize, ToTen
 import cache_tool
 import followup
 from cache_tool import InputError
-from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.experiments.request import Request
+from cache_tool.loading.checkpoints import load_checkpoint
 from cache_tool.training.predictions import load_predictions
 from tests.kit import relative_error, tree
 

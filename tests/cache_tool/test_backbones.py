@@ -13,8 +13,8 @@ import analysis
 import cache_tool
 import followup
 from cache_tool import CachetoolError, InputError
-from cache_tool.backbones.checkpoints import load_checkpoint
 from cache_tool.experiments.request import Request
+from cache_tool.loading.checkpoints import load_checkpoint
 from tests.kit import centre_crops, hooked, relative_error, run_json, tree
 
 

@@ -109,8 +109,8 @@ def test_moving_the_dataset_or_the_workspace_costs_no_work(trained, images, tmp_
 
 def test_an_unchanged_dataset_is_not_read_again(workspace, root, monkeypatch):
     before = open_dataset(workspace, "d")
-    monkeypatch.setattr("cache_tool.data.pictures.inspect", lambda path: pytest.fail(f"{path} was read"))
-    monkeypatch.setattr("cache_tool.data.pictures.decode", lambda *given: pytest.fail("an image was decoded"))
+    monkeypatch.setattr("cache_tool.images.pictures.inspect", lambda path: pytest.fail(f"{path} was read"))
+    monkeypatch.setattr("cache_tool.images.pictures.decode", lambda *given: pytest.fail("an image was decoded"))
     assert open_dataset(workspace, "d") == before
 
 

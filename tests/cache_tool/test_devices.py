@@ -48,7 +48,7 @@ def test_every_command_runs_on_the_device_and_says_so(workspace, images, kind, c
     cache_tool.add_data(workspace, "d", images, **QUICK)
     monkeypatch.setattr("analysis.demonstration.RECIPE", QUICK | {"batch": 64})
     monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
-    monkeypatch.setattr("analysis.mircs.steps.CLUSTER_IMAGES", 1)
+    monkeypatch.setattr("analysis.methods.mirc.steps.CLUSTER_IMAGES", 1)
     shutil.copytree(images, workspace.path / "downloads/demo-84px")
     (workspace.path / "downloads/demo-84px/down").rename(workspace.path / "downloads/demo-84px/arrangement")
     commands = [

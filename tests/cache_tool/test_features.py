@@ -13,8 +13,8 @@ from torch import nn
 import cache_tool
 import cache_tool.cache.extraction
 from cache_tool import CachetoolError, InputError
-from cache_tool.activations import arrays
-from cache_tool.data import pictures
+from cache_tool.feature_arrays import arrays
+from cache_tool.images import pictures
 from tests.kit import centre_crops, flip_bit, hooked, photos, picture, relative_error, run_json, small_cnn
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageOps
 from torchvision import transforms
 
-from cache_tool.data import pictures
+from cache_tool.images import pictures
 from cache_tool.recipe import Preprocessing
 from tests.kit import picture
 

@@ -13,8 +13,8 @@ import analysis
 import cache_tool
 import followup
 from cache_tool import Artifact, CachetoolError, Workspace
-from cache_tool.artifacts.artifact import WEIGHTS
 from cache_tool.experiments.request import Request
+from cache_tool.system.files import WEIGHTS
 from cache_tool.training.learner import Learner
 from tests.kit import TINY, flip_bit, run, stripes
 
@@ -142,7 +142,7 @@ def test_an_error_of_the_system_is_not_damage(trained, images, monkeypatch):
         assert all(row["outcome"].startswith("not checked") for row in cache_tool.verify(trained))
     assert cache_tool.list_artifacts(trained) == before
     with monkeypatch.context() as patch, pytest.raises(OSError, match="open files"):
-        patch.setattr("cache_tool.data.pictures.open", refuse, raising=False)
+        patch.setattr("cache_tool.images.pictures.open", refuse, raising=False)
         cache_tool.add_data(trained, "again", images, skip_unreadable=True)
 
     def refuse_like_tensorstore(*given):

@@ -1,0 +1,1 @@
+"""One folder for each analysis, named after its command."""

@@ -1,0 +1,66 @@
+"""The artifact that ranks classes by their sensitivity to scrambling."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.data.scanning import INDEX
+from cache_tool.experiments.trials import TrialsResult, by_source, widest
+from followup.steps import REPEATS, condition_step, fit_notes_of
+
+MIN_F1 = 0.75
+GROUP_SIZE = 20
+
+
+@dataclass(frozen=True)
+class Sensitivity(TrialsResult):
+    kind = command = "classes"
+    sections = (
+        Section(21, "classes", "The most and least sensitive classes", "2a, 2b"),
+        Section(22, "ratios", "Scrambling ratios", "2c"),
+        Section(23, "overlaps", "Classes that sources agree on", "2d"),
+        Section(24, "f1-reference", "What a wider field gives each class", "2e"),
+        Section(25, "f1-followup", "What a follow-up gives each class", "2f"),
+    )
+    min_f1: float = MIN_F1
+    count: int = GROUP_SIZE
+    repeats: int = REPEATS
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return super().arguments | {"min_f1": self.min_f1, "count": self.count}
+
+    @cached_property
+    def scored(self) -> list[list[Step]]:
+        """For each trial, what holds the predictions of its base, and of its follow-up before and after."""
+        return [
+            [condition_step(t, name, self.repeats) for name in ("base", "spatial", "test-global")] for t in self.trials
+        ]
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (self.trials[0].dataset, self.trials[0].images, *(step for steps in self.scored for step in steps))
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"min_f1": self.min_f1, "count": self.count, "sources": list(by_source(self.trials))}
+
+    @property
+    def cost(self) -> Cost:
+        return Cost(1 + len(by_source(self.trials)), 1e6)
+
+    def compute(self, job: Job) -> Summary:
+        from analysis.methods.classes.ranking import summarise
+
+        scored: dict[str, list[list[Artifact]]] = {}
+        for trial, steps in zip(self.trials, self.scored, strict=True):
+            scored.setdefault(trial.source.label, []).append(list(map(job.parent, steps)))
+        first = self.trials[0]
+        return summarise(
+            scored, widest(self.trials), self.min_f1, self.count, job.parent(first.dataset).read_json(INDEX),
+            first.test_crops(job.workspace), fit_notes_of(self.parents, job.workspace), job.folder,
+        )  # fmt: skip

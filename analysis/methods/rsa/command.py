@@ -1,0 +1,142 @@
+"""``rsa``."""
+
+import io
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Unpack
+
+from analysis.methods.classes.steps import MIN_F1
+from analysis.methods.rsa import MAX_STIMULI, METHODS, STIMULI
+from analysis.methods.rsa.steps import CLASSES, PER_CLASS, NetworkRdms, Reference, Similarity, Stimuli
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.building import build
+from cache_tool.artifacts.planning import missing
+from cache_tool.artifacts.runner import Compute
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.experiments.networks import Network, describe_inputs, open_networks
+from cache_tool.experiments.options import BackboneOptions, Names, TrainingOptions, listed
+from cache_tool.experiments.request import Request
+from cache_tool.loading.origin import ALL
+from cache_tool.networks.architecture import KERNELS
+from cache_tool.public import public
+from cache_tool.system.files import checksum, digest, existing_file, fingerprint, write_whole
+
+
+@public
+def rsa(
+    workspace: Workspace,
+    dataset: str | Path | None = None,
+    *,
+    stimuli: str | Path | None = None,
+    reference: str | Path | Sequence[Any] | Mapping[str, Any] = (),
+    subjects: str = "auto",
+    only: Names | None = None,
+    method: str = "spearman",
+    followups: bool = True,
+    sample_classes: int = CLASSES,
+    per_class: int = PER_CLASS,
+    min_f1: float = MIN_F1,
+    cluster: bool = False,
+    **options: Unpack[TrainingOptions],
+) -> Artifact:
+    """Compare every layer's representation, across sources and with your own RDMs.
+
+    A backbone on your own stimuli needs no dataset, trains nothing, and by default covers all of its layers.
+
+    Args:
+        dataset: A name from `cachetool data add`, or a folder or CSV file.
+        stimuli: A folder of your own images, in place of test images.
+        reference: Files of your own RDMs. Python also takes an array, or a dictionary of named arrays.
+        subjects: auto finds subjects, sessions and separate references from the files. all takes every RDM for a
+            subject of one reference, and none scores each apart.
+        only: Scores only the references of these names.
+        method: How layers are scored against those: pearson, spearman or cka.
+        followups: Whether to include the comparisons that need follow-ups.
+        sample_classes: The classes in the sample of test images.
+        per_class: The test images of each of those.
+        min_f1: Only classes whose F1 before scrambling is above this are ranked.
+        cluster: Starts a local Dask cluster of a fitting size, unless workers or a scheduler are given.
+
+    Returns:
+        The folder of RDMs, tables and figures.
+
+    Example:
+        >>> result = analysis.rsa(workspace, "animals", erf=11, followups=False)
+        >>> result.summary["images"], (result.path / "rdms.h5").exists()
+        (15, True)
+    """
+    one_of("--method", method, METHODS)
+    in_range("--classes", sample_classes, 1, 10_000)
+    in_range("--per-class", per_class, 1, 10_000)
+    in_range("--min-f1", min_f1, 0, 1, whole=False)
+    one_of("--subjects", subjects, ("auto", "all", "none"))
+    references = tuple(Reference(str(file), checksum(file)) for file in _files(workspace, reference))
+    if not references and (only or subjects != "auto"):
+        raise InputError("--only and --subjects need --reference.")
+    chosen, given = Stimuli(None, sample_classes, per_class), dict[str, Any](options)
+    if stimuli:
+        from analysis.methods.rsa.stimuli import folder_files
+
+        folder = Path(stimuli).expanduser().resolve()
+        chosen = replace(chosen, folder=str(folder), files=folder_files(folder))
+    wholes: tuple[Network, ...] = ()
+    networks: tuple[NetworkRdms, ...] = ()
+    if stimuli and listed(given.get("backbone")):  # These need no dataset, and leave the other options to any bases.
+        own = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
+        wholes = open_networks(workspace, own | {"dataset": dataset})
+        networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(own["layer"]), len(wholes))))
+    request = None
+    if not networks or listed(given.get("erf")):
+        if dataset is None:
+            raise InputError("Give --dataset, or else --backbone and --stimuli, which need none.")
+        request = Request.of(workspace, dataset, list(KERNELS), TrainingOptions, **given)
+        chosen = replace(chosen, dataset=request.trials[0].dataset)
+    grouping = (subjects, tuple(listed(only))) if references else ("", ())
+    trials, compute = request.trials if request else (), Compute.of(given)
+    step = Similarity(trials, chosen, followups, float(min_f1), references, method, networks, *grouping)
+    if steps := missing(workspace, [step]):
+        _check_inputs(workspace, step)
+        passes = len({one.group or one.id for one in steps if one.kind == "rdms"})
+        tasks = min(passes, len(networks) + len({trial.source.shared_pass for trial in trials}))
+        if cluster and tasks > 1 and compute.workers is None and compute.scheduler is None:
+            from cache_tool.artifacts.local_cluster import default_workers
+
+            compute = replace(compute, workers=default_workers(compute.device, tasks))
+    preamble = "\n".join([request.preamble if request else "", describe_inputs(workspace, wholes)])
+    return build(workspace, [step], compute, preamble=preamble.strip())[0]
+
+
+def _layers(names: list[str], networks: int) -> list[tuple[str, ...]]:
+    """For each network: all of the names, or with as many names as networks, its own."""
+    paired = len(names) == networks > 1
+    return [(name,) for name in names] if paired else [tuple(map(str, names)) or (ALL,)] * networks
+
+
+def _files(workspace: Workspace, reference: Any) -> list[Path]:
+    """Arrays are stored in the workspace, and then read like any file."""
+    given = [reference] if isinstance(reference, str | Path) else reference
+    if not isinstance(given, Mapping) and all(isinstance(one, str | Path) for one in given):
+        return list(dict.fromkeys(existing_file("--reference", path) for path in given))
+    import numpy as np
+
+    named = given if isinstance(given, Mapping) else {"reference": given}
+    arrays: dict[str, Any] = {str(name): np.asarray(values, float) for name, values in named.items()}
+    key = fingerprint({name: [values.shape, digest(values.tobytes())] for name, values in arrays.items()})
+    stem = re.sub(r"[^\w -]", "-", next(iter(arrays)))[:100] if len(arrays) == 1 else "reference"
+    if not (file := workspace.path / "references" / key / f"{stem}.npz").exists():
+        np.savez(content := io.BytesIO(), **arrays)
+        with workspace.lock("references"):
+            write_whole(file, content.getvalue())
+    return [file]
+
+
+def _check_inputs(workspace: Workspace, step: Similarity) -> None:
+    """Refuse bad stimuli and references before any training."""
+    names = [row["image"] for row in build(workspace, [step.stimuli], quiet=True)[0].read_json(STIMULI)]
+    if not 3 <= len(names) <= MAX_STIMULI:
+        raise InputError(f"--classes and --per-class give {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
+    step.read_references(workspace)

@@ -1,0 +1,66 @@
+"""An RDM as a table of text."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from analysis.methods.rsa.references.ordering import r_name
+from cache_tool.tables import Lines, readings
+
+
+def _number(cell: str) -> float | None:
+    """A cell's value: NaN if it is empty, and None if it is text."""
+    if cell.lower() in ("true", "false"):
+        return float(cell.lower() == "true")
+    try:
+        return math.nan if cell.lower() in ("", "na", "n/a") else float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def read_square(path: Path, count: int) -> dict[str, Any]:
+    """A square table, with or without names along its top and its left. Lines above it are a title."""
+
+    def numbers(rows: Lines) -> int:
+        return sum(bool(cell) and _number(cell) is not None for _, cells in rows for cell in cells)
+
+    rows = max(readings(path, "\t;,| "), key=lambda rows: (numbers(rows), -sum(len(cells) for _, cells in rows)))
+    table = [cells for _, cells in rows if len(cells) > 2 and not (cells[0].startswith("#") and not any(cells[1:]))]
+    while len(table) > count and sum(map(bool, table[0])) <= 1:
+        table.pop(0)
+    used = [
+        column
+        for column in range(max(map(len, table), default=0))
+        if any(c[column:][:1] not in ([], [""]) for c in table)
+    ]
+    table = [(cells + [""] * len(used))[used[0] : max(used[-1] + 1, used[0] + count)] for cells in table]
+    if len(table) - count not in (0, 1) or len(table[0]) - count not in (0, 1):
+        size = f"{len(table)} rows and {len(table[0]) if table else 0} columns"
+        raise ValueError(f"it has {size}, and there are {count} stimuli. It must be one square table.")
+    top = table.pop(0) if len(table) > count else []
+    left = [cells.pop(0) for cells in table] if len(table[0]) > count else []
+    top = top[:-1] if len(top) > count and not top[-1] else top[-count:]  # R leaves out the corner cell.
+    values = [[_number(cell) for cell in cells] for cells in table]
+    for row, cells in zip(values, table, strict=True):
+        if None in row:
+            raise ValueError(
+                f"{cells[row.index(None)]!r} is not a number. The table must have {count} rows and columns of them."
+            )
+    matrix = np.array(values, float)
+    top, left = (names * (not _is_counting(names)) for names in (top, left))
+    if top and left:
+        across, down = ([r_name(name) for name in names] for names in (top, left))
+        if sorted(across) != sorted(down):
+            raise ValueError("its rows and its columns have different names.")
+        matrix = matrix if across == down else matrix[:, [across.index(name) for name in down]]
+    return {"": matrix} | ({"names": np.array(left or top)} if left or top else {})
+
+
+def _is_counting(names: list[str]) -> bool:
+    """Whether these are what pandas, R or MATLAB put where a table has no names."""
+    counts = (
+        [f"{prefix}{n + start}" for n in range(len(names))] for prefix in ("", "V", "X", "Var") for start in (0, 1)
+    )
+    return names in counts

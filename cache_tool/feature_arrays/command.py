@@ -1,0 +1,108 @@
+"""``features``."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Unpack
+
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.image_sets import open_images
+from cache_tool.errors import InputError, one_of
+from cache_tool.experiments.networks import build_for, open_networks
+from cache_tool.experiments.options import Names, NetworkOptions, listed
+from cache_tool.feature_arrays.steps import POOLS, Features
+from cache_tool.public import public
+from cache_tool.system.files import files_under, fingerprint, writable, write_whole
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+class FeatureArrays(Artifact):
+    """What ``features`` returns. Index it by a layer's name for that layer's float32 array.
+
+    Args:
+        path: Its folder, which is a Zarr group that xarray opens.
+        manifest: How it was made, and from what.
+
+    Example:
+        >>> found = cache_tool.features(workspace, "stimuli", dataset="animals", erf=11, layer="logits")
+        >>> found.paths[:2], found["logits"].shape
+        (['00.png', '01.png'], (25, 3))
+    """
+
+    @property
+    def paths(self) -> list[str]:
+        """Each row's file, relative to the images' folder."""
+        from cache_tool.system.store import read_strings
+
+        return read_strings(self.path, "paths")
+
+    def __getitem__(self, layer: str) -> "np.ndarray":
+        from cache_tool.system.store import ArrayReader
+
+        one_of("The layer", layer, [row["layer"] for row in self.rows])
+        return ArrayReader(self.path, layer).whole()
+
+
+@public
+def features(
+    workspace: Workspace,
+    images: str | Path,
+    *,
+    layer: Names,
+    pool: str = "mean",
+    output: str | Path | None = None,
+    skip_unreadable: bool = False,
+    **options: Unpack[NetworkOptions],
+) -> FeatureArrays:
+    """Turn any images into arrays, from any layers of one network, in one forward pass.
+
+    Args:
+        images: A folder, a CSV file or a dataset's name. Labels are not needed.
+        layer: The layers by name, or all for those that `cachetool layers` lists.
+        pool: Over positions: mean or max, cls for the class token, or none for the output as it is.
+        output: A .npz, .csv or .zarr file to write.
+        skip_unreadable: Leaves out images that cannot be read.
+
+    Returns:
+        The arrays, whose rows are in the order of their ``paths``.
+
+    Example:
+        >>> _ = cache_tool.features(workspace, "photos", dataset="animals", layer="unit2,gap", output="photos.npz")
+        >>> stored = np.load("photos.npz")
+        >>> list(stored), str(stored["paths"][0]), len(stored["gap"])
+        (['paths', 'labels', 'unit2', 'gap'], 'eyeglasses/00.png', 75)
+    """
+    one_of("--pool", pool, POOLS)
+    layers, file = tuple(dict.fromkeys(map(str, listed(layer)))), Path(output or "").expanduser().absolute()
+    if not layers:
+        raise InputError("Give --layer: some names from `cachetool layers`, or all.")
+    if output and file.suffix.lower() not in (".npz", ".csv", ".zarr"):
+        raise InputError(f"--output {output} must end in .npz, .csv or .zarr.")
+    if output and (file.resolve() == Path(images).expanduser().resolve() or not writable(file)):
+        raise InputError(f"--output {output} is the list of images itself, or cannot be written. Give another name.")
+    chosen = open_images(workspace, images, skip_unreadable)
+    network, *others = open_networks(workspace, options)
+    if others:
+        raise InputError("features takes one network. Run it once for each.")
+    artifact = build_for(workspace, [network], Features(network, chosen, layers, pool), options)
+    if output:
+        _write(workspace, artifact, file)
+    return FeatureArrays(artifact.path, artifact.summarised(output=str(file) if output else None).manifest)
+
+
+def _write(workspace: Workspace, artifact: Artifact, file: Path) -> None:
+    """Unless the file is still as it was when it was written from this artifact."""
+
+    def stamp() -> str:
+        stats = [path.stat() for path in (files_under(file) if file.is_dir() else [file]) if path.exists()]
+        return fingerprint([artifact.id, artifact.manifest["created"], [(s.st_size, s.st_ctime_ns) for s in stats]])
+
+    record = workspace.path / ".exports" / fingerprint(str(file))
+    if not record.exists() or record.read_text() != stamp():
+        from cache_tool.feature_arrays.export import export
+
+        export(artifact, file)
+        if writable(record):
+            with workspace.lock("exports"):
+                write_whole(record, stamp().encode())

@@ -1,0 +1,1 @@
+"""Images in any form that users have them, as the pixels that a network sees."""

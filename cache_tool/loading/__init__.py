@@ -1,0 +1,1 @@
+"""From a name, a checkpoint or a module to a network with the preprocessing that its weights expect."""

@@ -1,0 +1,1 @@
+"""A model is a network, its preprocessing and its read-out. One loop runs any of them over images."""
