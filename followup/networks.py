@@ -4,10 +4,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cache_tool.errors import InputError
 from cache_tool.networks.architecture import take_strides_early
 from cache_tool.networks.layers import Trunk, Unit
-from cache_tool.networks.positions import as_vectors, permute, pool, thin
+from cache_tool.networks.positions import permute, pool, thin
 from followup.design import followup_units
+from followup.permutations import shuffle_within
 
 
 class FollowUpNet(nn.Module):
@@ -58,8 +60,8 @@ class Permute(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         if maps.shape[2] * maps.shape[3] != len(self.indices):
-            raise ValueError(f"This permutation has {len(self.indices)} positions. Use images of the training size.")
-        return as_vectors(maps).index_select(1, self.indices).unflatten(1, maps.shape[2:]).permute(0, 3, 1, 2)
+            raise InputError(f"This permutation has {len(self.indices)} positions. Use images of the training size.")
+        return permute(maps, self.indices)
 
 
 class Shuffle(nn.Module):
@@ -71,7 +73,5 @@ class Shuffle(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         count, _, height, width = maps.shape
-        orders = np.tile(np.arange(height * width).reshape(height, width), (count, 1, 1))
-        read = orders[:, :: self.stride, :: self.stride]
-        read[...] = self._rng.permuted(read.reshape(count, -1), axis=1).reshape(read.shape)
-        return permute(maps, torch.from_numpy(orders).flatten(1).to(maps.device))
+        read = np.arange(height * width).reshape(height, width)[:: self.stride, :: self.stride]
+        return permute(maps, torch.from_numpy(shuffle_within(read, height * width, self._rng, count)).to(maps.device))

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cache_tool.artifacts.records import stored
 from cache_tool.errors import InputError, one_of
 from cache_tool.system.files import fingerprint
 
 FAMILIES = ("none", "global", "random", "local", "tiles", "file")
 
 
-@stored
 @dataclass(frozen=True)
 class Scramble:
     """``local`` shuffles positions inside each tile; ``tiles`` shuffles whole tiles; ``file`` is given.
@@ -43,7 +41,9 @@ class Scramble:
             return cls("file", indices=_read_permutation(Path(name).expanduser(), height, width))
         match = re.fullmatch(r"none|global|random|local|(local|tiles):([1-9]\d{0,5})", text)
         if not match:
-            raise InputError(f"--scramble {name} is not known. Use none, global, random, local:K, tiles:K or FILE.npy.")
+            raise InputError(
+                f"--scramble {text[:80]} is not known. Use none, global, random, local:K, tiles:K or FILE.npy."
+            )
         family, size = match[1] or text, int(match[2] or 2)
         if family == "tiles" and (height % size or width % size):
             fitting = ", ".join(map(str, tile_sizes(shape)))

@@ -21,7 +21,7 @@ from followup.design import Design
 from followup.feed_choice import open_feed, recomputing
 from followup.feeds import Maps
 from followup.networks import FollowUpNet
-from followup.permutations import draw
+from followup.permutations import draw, shuffle_within
 from followup.scrambles import INTACT, ORDERLESS
 
 
@@ -52,8 +52,7 @@ def new_learner(design: Design, job: Job, device: torch.device) -> tuple[Learner
     def in_no_order(maps: Maps) -> Tensor:
         rows, seed = maps.draw.rows, maps.draw.seed
         rng = np.random.default_rng([training.permutation_seed, len(seed), *seed, rows[0]])
-        orders = rng.permuted(np.tile(read.ravel(), (len(rows), 1)), axis=1)
-        return forward(maps.take(send(orders.reshape(-1, *read.shape), device)))
+        return forward(maps.take(send(grid(shuffle_within(read, len(permutation), rng, len(rows))), device)))
 
     if not orderless:
         np.save(job.folder / PERMUTATION, permutation)

@@ -29,7 +29,7 @@ def pick(maps: Tensor, positions: Tensor) -> Tensor:
     """Each map's vectors at its own flat (N, P) positions, as (N, C, 1, P) maps."""
     count, channels, height, width = maps.shape
     places = positions + height * width * torch.arange(count, device=maps.device)[:, None]
-    return as_rows(maps).index_select(0, places.flatten()).view(count, 1, -1, channels).permute(0, 3, 1, 2)
+    return as_rows(maps).index_select(0, places.flatten()).view(count, 1, places.shape[1], channels).permute(0, 3, 1, 2)
 
 
 def close_gaps(maps: Tensor, stride: int, kernel: int) -> Tensor:
@@ -54,5 +54,5 @@ def pool(maps: Tensor) -> Tensor:
 
 
 def permute(maps: Tensor, orders: Tensor) -> Tensor:
-    """Maps whose flat position ``i`` has the vector from position ``orders[n, i]``."""
+    """Maps whose flat position ``i`` has the vector from position ``orders[n, i]``, or all from ``orders[i]``."""
     return pick(maps, orders)[:, :, 0].unflatten(2, maps.shape[2:])
