@@ -4,11 +4,9 @@ import math
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
-from cache_tool.artifacts.records import stored
 from cache_tool.errors import in_range, one_of
 
 
-@stored
 @dataclass(frozen=True)
 class Preprocessing:
     """Images are stored as ``resize`` px squares, and networks see ``size`` px crops of those."""
@@ -42,7 +40,6 @@ class Preprocessing:
         return (length - self.size) // 2 if self.transformers else round((length - self.size) / 2)
 
 
-@stored
 @dataclass(frozen=True)
 class Schedule:
     """The rate holds, then decays; both are fractions of the run, so epochs stretch it."""
@@ -60,7 +57,6 @@ class Schedule:
         return self.learning_rate * math.exp(-self.decay * max(0.0, decayed))
 
 
-@stored
 @dataclass(frozen=True)
 class Recipe:
     resize: int

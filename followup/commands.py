@@ -16,7 +16,7 @@ from cache_tool.experiments.request import Request, preamble_of
 from cache_tool.experiments.trials import without_controls
 from cache_tool.networks.architecture import KERNELS
 from cache_tool.public import public
-from followup.ablation.steps import Ablation, Comparison
+from followup.ablation.steps import Ablation, DatasetComparison
 from followup.design import KINDS, Custom
 from followup.scrambles import Scramble, is_indices
 from followup.steps import CONDITIONS, REPEATS, FollowUp, chosen_conditions, fit_notes_of
@@ -119,5 +119,5 @@ def ablate(
         if network is not None and len({trial.source.map_shape for trial in without_controls(trials)}) > 1:
             raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
         steps.append(Ablation(trials, chosen, repeats, curve, _network(workspace, network, "spatial", trials[0])))
-    step = Comparison(tuple(steps)) if len(steps) > 1 else steps[0]
+    step = DatasetComparison(tuple(steps)) if len(steps) > 1 else steps[0]
     return build(workspace, [step], requests[0].compute, preamble=preamble_of(requests))[0]

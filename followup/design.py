@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from cache_tool.artifacts.records import stored
 from cache_tool.errors import one_of
 from cache_tool.networks.architecture import UnitShape, chain, take_strides_early
 from cache_tool.training.settings import Training
@@ -23,7 +22,6 @@ def followup_units(kind: str, channels: int, width: int, strides: int) -> list[U
     return chain(channels, [(width, 1, 1)] * 4 if kind == "pointwise" else [])
 
 
-@stored
 @dataclass(frozen=True)
 class Custom:
     """A user's follow-up. ``identity`` changes when its code, its settings or its initial weights do."""

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import Demand
@@ -34,7 +33,6 @@ _WORDS = {  # For each setting, how a follow-up's name shows a value that is not
     "epochs": "epochs{}", "batch": "batch{}", "optimizer": "{}", "learning_rate": "lr{}", "weight_decay": "wd{}",
     "followup_seed": "followup{}", "permutation_seed": "permutation{}", "validation": "validation",
 }  # fmt: skip
-stored(Scramble)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from typer.testing import CliRunner
 
 import cache_tool
 from cache_tool.artifacts.records import PACKAGES
-from cache_tool.cli.main import app
+from cache_tool.cli.commands import app
 from cache_tool.data.scanning import list_dataset
 from cache_tool.public import described_arguments
 from cache_tool.recipe import PRESETS, make_recipe

@@ -23,7 +23,7 @@ from cache_tool.errors import CachetoolError, one_of
 from cache_tool.recipe import Recipe
 from cache_tool.sources.source import joined_arguments
 from cache_tool.system.files import CURVE, writable
-from followup.ablation.steps import Ablation, Comparison
+from followup.ablation.steps import Ablation, DatasetComparison
 
 Made = tuple[Artifact, Any]  # With its step.
 
@@ -150,7 +150,8 @@ def _of_dataset(workspace: Workspace, name: str, entry: DatasetEntry, dataset: D
 
 def gather(workspace: Workspace, ran: Sequence[Trial] = (), chosen: Sequence[str] = ()) -> list[Findings]:
     """The datasets and recipes of the trials that ``ran`` stand, whatever has been changed since."""
-    kinds = dict.fromkeys(step.kind for step in step_types() if step.command and step not in (Curves, Comparison))
+    drawn = (Curves, DatasetComparison)
+    kinds = dict.fromkeys(step.kind for step in step_types() if step.command and step not in drawn)
     artifacts = [Artifact.open(folder) for kind in kinds for folder in workspace.folders(kind)]
     made = [(one, from_record(one.manifest["step"])) for one in artifacts if not workspace.is_stale(one)]
     entries, known, findings = read_entries(workspace), {trial.dataset.name: trial for trial in ran}, []
@@ -166,7 +167,7 @@ def gather(workspace: Workspace, ran: Sequence[Trial] = (), chosen: Sequence[str
             findings.append(found := _of_dataset(workspace, name, entries[name], dataset, made))
             found.results = [one._replace(remark=f"{one.remark} {caution}".strip()) for one in found.results]
     ablations = tuple(found.ablation for found in findings if found.ablation)
-    if len(ablations) > 1 and (comparison := _drawn(workspace, Comparison(ablations))):
+    if len(ablations) > 1 and (comparison := _drawn(workspace, DatasetComparison(ablations))):
         findings.append(Findings("All datasets", results=[Result(comparison)]))
     if not chosen and (alone := _widest([pair for pair in made if not pair[1].dataset_key])):
         results, commands = [Result(one) for one, _ in alone], [command_line(s.command, s.arguments) for _, s in alone]

@@ -5,13 +5,13 @@ import statistics
 
 from benchmarks.harness import COMMAND, Timing, command, measure, watch
 from benchmarks.inputs import RESNET, clear
-from cache_tool.artifacts.records import kinds
+from cache_tool.artifacts.records import KINDS
 
 
 def commands(inputs):
     """Each command on 1,500 images at small size, start-up included: first, and when repeated."""
     path = inputs.small()
-    clear(path, *kinds()[kinds().index("caches") :])
+    clear(path, *KINDS[KINDS.index("caches") :])
 
     def again(run):
         timings = [run() for _ in range(5)]

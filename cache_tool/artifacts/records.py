@@ -1,60 +1,123 @@
-"""The types that manifests store. Each registers itself where it is defined."""
+"""The registry of what a workspace stores, and steps as the JSON records in manifests."""
 
 from dataclasses import fields, is_dataclass
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
+from cache_tool import progress
 from cache_tool.errors import CachetoolError
 
 PACKAGES = ("cache_tool", "followup", "analysis")
-T = TypeVar("T", bound=type)
-_types: dict[str, Any] = {}
+
+# The workspace's folders of artifacts, parents first. A kind stays here for good, since workspaces still hold it.
+KINDS = (
+    "datasets", "imagesets", "pretrained", "images", "surveys", "backbones", "bases", "caches", "features",
+    "followups", "scrambles", "ablations", "comparisons", "predictions", "evaluations", "sweeps", "classes",
+    "evidence", "depths", "clusters", "mircs", "explanations", "decisions", "reliance", "stimuli", "rdms", "rsa",
+    "shape", "curves", "answers",
+)  # fmt: skip
+BULKY = ("images", "caches", "features")  # These are large, and can be made again without training.
+
+# The name in manifests of every step, and of every dataclass in a step's fields. A manifest can make nothing else be
+# imported. A class may move or be renamed, while its stored name and the names of its fields stay.
+TYPES = {
+    "Pixels": "cache_tool.backbones.pretrained:Pixels",
+    "Pretrained": "cache_tool.backbones.pretrained:Pretrained",
+    "Survey": "cache_tool.backbones.steps:Survey",
+    "Backbone": "cache_tool.backbones.steps:Backbone",
+    "TokenOrder": "cache_tool.backbones.steps:TokenOrder",
+    "Trial": "cache_tool.cache.steps:Trial",
+    "Cache": "cache_tool.cache.steps:Cache",
+    "Dataset": "cache_tool.data.steps:Dataset",
+    "Images": "cache_tool.data.steps:DecodedImages",
+    "ImageSet": "cache_tool.data.steps:ImageSet",
+    "Network": "cache_tool.experiments.networks:Network",
+    "Features": "cache_tool.feature_arrays.steps:Features",
+    "Preprocessing": "cache_tool.recipe:Preprocessing",
+    "Schedule": "cache_tool.recipe:Schedule",
+    "Recipe": "cache_tool.recipe:Recipe",
+    "Base": "cache_tool.sources.steps:Base",
+    "Training": "cache_tool.training.settings:Training",
+    "Ablation": "followup.ablation.steps:Ablation",
+    "Comparison": "followup.ablation.steps:DatasetComparison",
+    "Custom": "followup.design:Custom",
+    "Predictions": "followup.evaluation.steps:Predictions",
+    "Evaluation": "followup.evaluation.steps:Evaluation",
+    "Scramble": "followup.scrambles:Scramble",
+    "FollowUp": "followup.steps:FollowUp",
+    "ScrambleTest": "followup.steps:ScrambleTest",
+    "Sweep": "followup.sweep.steps:Sweep",
+    "Sensitivity": "analysis.methods.classes.steps:Sensitivity",
+    "Evidence": "analysis.methods.evidence.steps:Evidence",
+    "Depths": "analysis.methods.mirc.steps:Depths",
+    "Clusters": "analysis.methods.mirc.steps:Clusters",
+    "Mircs": "analysis.methods.mirc.steps:Mircs",
+    "Explanation": "analysis.methods.mirc.steps:Explanation",
+    "NetworkMircs": "analysis.methods.mirc.steps:NetworkMircs",
+    "Decisions": "analysis.methods.reliance.steps:Decisions",
+    "Reliance": "analysis.methods.reliance.steps:Reliance",
+    "Stimuli": "analysis.methods.rsa.steps:Stimuli",
+    "Rdms": "analysis.methods.rsa.steps:Rdms",
+    "NetworkRdms": "analysis.methods.rsa.steps:NetworkRdms",
+    "Reference": "analysis.methods.rsa.steps:Reference",
+    "Similarity": "analysis.methods.rsa.steps:Similarity",
+    "ShapeTests": "analysis.methods.shape.steps:ShapeTests",
+    "Curves": "analysis.reporting.steps:Curves",
+    "Answer": "analysis.reporting.steps:Answer",
+}
 
 
-def stored(kind: T) -> T:
-    """Let manifests name this dataclass. Its name and those of its fields are part of the stored format."""
-    if _types.setdefault(kind.__name__, kind).__module__ != kind.__module__:
-        raise TypeError(f"{_types[kind.__name__].__module__} already has a stored type called {kind.__name__}.")
-    return kind
+def refuse_shadowed(package: str) -> None:
+    """Refuse if importing one of our packages would give a user's module of that name. Nothing is imported."""
+    try:
+        origin = getattr(find_spec(package), "origin", None)
+    except ValueError:  # It has been imported, and has no spec.
+        origin = None
+    ours = Path(__file__).resolve().parents[2] / package
+    if origin is None or Path(origin).resolve().parent != ours:
+        raise CachetoolError(f"{origin or 'Another module'} shadows cachetool's package {ours}. Rename your module.")
 
 
-@cache
-def _import_steps() -> None:
-    """Every module called ``steps``. A manifest can make nothing else be imported."""
-    for spec in filter(None, map(find_spec, PACKAGES)):
-        root = Path(spec.origin or "").parent
-        for file in sorted(root.rglob("steps.py")):
-            import_module(".".join([spec.name, *file.relative_to(root).with_suffix("").parts]))
+def warn_of_shadows() -> None:
+    """For upkeep, which sees every artifact all the same, but cannot rebuild those of a shadowed package."""
+    for package in PACKAGES:
+        try:
+            refuse_shadowed(package)
+        except CachetoolError as error:
+            progress.listener.warn(str(error))
+
+
+def stored_type(name: str) -> Any:
+    """The class that manifests call by this name."""
+    module, _, attribute = TYPES[name].partition(":")
+    refuse_shadowed(module.partition(".")[0])
+    return getattr(import_module(module), attribute)
 
 
 def step_types() -> list[Any]:
     """Every type of step, parents first."""
-    _import_steps()
-    return sorted((kind for kind in _types.values() if hasattr(kind, "stage")), key=lambda kind: kind.stage)
-
-
-def kinds() -> list[str]:
-    """The workspace's folders of artifacts, parents first."""
-    return list(dict.fromkeys(step.kind for step in step_types()))
+    steps = [kind for kind in map(stored_type, TYPES) if hasattr(kind, "parents")]
+    return sorted(steps, key=lambda step: KINDS.index(step.kind))
 
 
 def to_record(value: Any) -> Any:
     """A step as JSON. Fields that take no part in comparisons are live objects, and are left out."""
-    if is_dataclass(value):
-        values = {f.name: to_record(getattr(value, f.name)) for f in fields(value) if f.compare}
-        return {"type": type(value).__name__, **values}
-    return [to_record(item) for item in value] if isinstance(value, tuple | list) else value
+    if not is_dataclass(value):
+        return [to_record(item) for item in value] if isinstance(value, tuple | list) else value
+    place = f"{type(value).__module__}:{type(value).__name__}"
+    if (name := next((name for name in TYPES if TYPES[name] == place), None)) is None:
+        raise TypeError(f"{place} cannot be stored until it has a line in {__name__}.TYPES.")
+    return {"type": name} | {f.name: to_record(getattr(value, f.name)) for f in fields(value) if f.compare}
 
 
 def from_record(record: Any) -> Any:
+    """The step, or the field of a step, that ``to_record`` described."""
     if not isinstance(record, dict):
         return tuple(from_record(item) for item in record) if isinstance(record, list) else record
     values = {name: from_record(value) for name, value in record.items()}
-    if (name := values.pop("type")) not in _types:
-        _import_steps()
-    if name not in _types or set(values) - {field.name for field in fields(_types[name])}:
+    name = values.pop("type")
+    if name not in TYPES or set(values) - {field.name for field in fields(stored_type(name))}:
         raise CachetoolError(f"An artifact is of a type {name!r} that this cachetool does not have. Upgrade it.")
-    return _types[name](**values)
+    return stored_type(name)(**values)

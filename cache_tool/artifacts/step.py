@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job, run_together
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
 from cache_tool.system.files import fingerprint
@@ -44,23 +43,17 @@ class Route:
 
 @dataclass(frozen=True)
 class Step:
-    """A subclass that names its ``kind`` is registered: workspaces list it, and the report shows its sections."""
+    """One artifact, described by frozen fields. ``records`` must list a subclass and its ``kind``."""
 
     kind: ClassVar[str]  # The workspace's folder for such artifacts.
     revision: ClassVar[int] = 1  # Raise it when a fix changes what the step computes.
     # It only saves time. Its children can make do with its parents, and it is of no use once they exist.
     optional: ClassVar[bool] = False
     on_device: ClassVar[bool] = False  # Whether it runs a network, on --device.
-    bulky: ClassVar[bool] = False  # Whether it is large, and can be made again without training.
     listed_anew: ClassVar[bool] = False  # Whether only a command has what it holds, so that a repair removes it.
     spreads: ClassVar[bool] = False  # Whether its group uses all workers by itself, and so is never divided.
-    stage: ClassVar[int] = 9  # Upkeep takes earlier stages first, and within one the order of definition.
     command: ClassVar[str] = ""  # The one that makes it, given its ``arguments``.
     sections: ClassVar[tuple[Section, ...]] = ()
-
-    def __init_subclass__(cls) -> None:
-        if "kind" in vars(cls):
-            stored(cls)
 
     @property
     def title(self) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import MANIFEST, Artifact, Keyed, read_sealed, unused
-from cache_tool.artifacts.records import kinds
+from cache_tool.artifacts.records import KINDS
 from cache_tool.artifacts.user_files import keep, peoples_files
 from cache_tool.errors import CachetoolError, InputError, some_of
 from cache_tool.system.files import WEIGHTS, checksum, shared_like, write_whole
@@ -79,7 +79,7 @@ class Workspace:
         return sorted(map(_original, by_key.values()))
 
     def all_folders(self) -> Iterator[Path]:
-        for kind in kinds():
+        for kind in KINDS:
             yield from self.folders(kind)
 
     def locate(self, artifact_id: str) -> Path | None:
@@ -129,7 +129,7 @@ class Workspace:
         return self.disk_of(artifact_id.partition("/")[0]) / ".building" / artifact_id.replace("/", "-")
 
     def drafts(self) -> list[Path]:
-        homes = [self.path, *(self.path / kind for kind in kinds())]
+        homes = [self.path, *(self.path / kind for kind in KINDS)]
         return sorted(folder for home in homes for folder in home.glob(".building/[!.]*-*"))
 
     def destination(self, step: Keyed) -> Path:

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import InputError
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from cache_tool.networks.normalised import Normalised
 
 
-@stored
 @dataclass(frozen=True)
 class Pixels:
     """The input that the user has stated, or that was measured for their module. What is empty is the default."""
@@ -41,7 +39,6 @@ class Pretrained(Step):
     """A whole network's weights and preprocessing. Workers read these, and download nothing."""
 
     kind = "pretrained"
-    stage = 1
     library: str  # timm, torchvision, hf, or "own" for the user's module.
     name: str
     identity: str = ""  # Of the user's checkpoint or module.

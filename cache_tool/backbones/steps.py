@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Survey(Step):
     kind = "surveys"
-    stage = 2
     revision = 2
     pretrained: Pretrained
     size: int
@@ -157,7 +156,6 @@ class TokenOrder(Step):
     """Where in the image a layer's tokens lie."""
 
     kind = "surveys"
-    stage = 2
     backbone: Backbone
 
     @property

@@ -8,13 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import LOADING, Demand, MapRoute, cached_routes, recomputed_route
 from cache_tool.data.reuse import Digests, find_earlier
 from cache_tool.data.scanning import INDEX
-from cache_tool.data.steps import Dataset, Images
+from cache_tool.data.steps import Dataset, DecodedImages
 from cache_tool.recipe import Recipe
 from cache_tool.sources.source import Source
 from cache_tool.system.hardware import Processor
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-@stored
 @dataclass(frozen=True)
 class Trial:
     dataset: Dataset
@@ -61,8 +59,8 @@ class Trial:
         return f"{self.dataset.name} {self.source.label} seed{self.seed}"
 
     @cached_property
-    def images(self) -> Images:
-        return Images(self.dataset, self.source.preprocessing)
+    def images(self) -> DecodedImages:
+        return DecodedImages(self.dataset, self.source.preprocessing)
 
     @cached_property
     def cache(self) -> "Cache":
@@ -73,8 +71,7 @@ class Trial:
 @dataclass(frozen=True)
 class Cache(Step):
     kind = "caches"
-    stage = 3
-    optional = on_device = bulky = spreads = True
+    optional = on_device = spreads = True
     dataset: Dataset
     source: Source
     views: int
@@ -91,8 +88,8 @@ class Cache(Step):
         return f"{self.dataset.name} {self.source.title.removeprefix(self.dataset.name + ' ')}"
 
     @property
-    def images(self) -> Images:
-        return Images(self.dataset, self.source.preprocessing)
+    def images(self) -> DecodedImages:
+        return DecodedImages(self.dataset, self.source.preprocessing)
 
     @property
     def parents(self) -> Sequence[Step]:

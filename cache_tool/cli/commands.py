@@ -1,8 +1,9 @@
 """Which function each command calls, and how its result is printed."""
 
 from importlib import import_module
+from typing import Annotated
 
-from typer import Typer
+from typer import Exit, Option, Typer
 
 import analysis
 import cache_tool
@@ -10,6 +11,8 @@ import followup
 from cache_tool.artifacts.records import step_types
 from cache_tool.cli import printing, upkeep
 from cache_tool.cli.options import add_command
+from cache_tool.cli.terminal import say
+from cache_tool.version import VERSION
 
 data = Typer(help="Add, download, list and remove datasets.", no_args_is_help=True)
 add_command(data, "add", cache_tool.add_data, printing.added)
@@ -18,6 +21,21 @@ add_command(data, "remove", cache_tool.remove_data, printing.forgotten)
 add_command(data, "list", cache_tool.list_data, printing.datasets)
 
 app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        say(VERSION)
+        raise Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[bool, Option("--version", help="Print the version.", callback=_version)] = False,
+) -> None:
+    """Ask whether a network uses where features are, or only which are present."""
+
+
 app.add_typer(data, name="data")
 add_command(app, "demo", analysis.demo, printing.demo)
 add_command(app, "layers", cache_tool.list_layers, printing.layers)

@@ -5,31 +5,15 @@ import gc
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
-
-from typer import Exit, Option
+from typing import NoReturn
 
 from cache_tool import errors, progress
-from cache_tool.cli.commands import app
-from cache_tool.cli.terminal import Display, say, tell
+from cache_tool.artifacts.records import PACKAGES, refuse_shadowed
+from cache_tool.cli.terminal import Display, tell
 from cache_tool.errors import CachetoolError, is_full
 from cache_tool.system import process
-from cache_tool.version import VERSION
 
 _RESUME = "Finished work is kept: repeat the command to continue."
-
-
-def _version(asked: bool) -> None:
-    if asked:
-        say(VERSION)
-        raise Exit
-
-
-@app.callback()
-def _program(
-    version: Annotated[bool, Option("--version", help="Print the version.", callback=_version)] = False,
-) -> None:
-    """Ask whether a network uses where features are, or only which are present."""
 
 
 class _Signalled(BaseException):
@@ -49,6 +33,10 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _stop)
     try:
+        for package in PACKAGES:
+            refuse_shadowed(package)
+        from cache_tool.cli.commands import app
+
         app(prog_name="cachetool")
     except _Signalled as stop:
         tell(f"Stopped by {signal.Signals(stop.args[0]).name}. {_RESUME}")

@@ -22,7 +22,6 @@ class Dataset(Step):
     """Classes, and each split's paths, labels and file hashes."""
 
     kind = "datasets"
-    stage = 0
     name: str
     content: str
     classes: int
@@ -75,10 +74,8 @@ class Dataset(Step):
 
 
 @dataclass(frozen=True)
-class Images(Step):
+class DecodedImages(Step):
     kind = "images"
-    bulky = True
-    stage = 1
     dataset: Dataset
     preprocessing: Preprocessing
 
@@ -102,12 +99,12 @@ class Images(Step):
         unused = {"pad", "transformers", *(["squash"] if self.preprocessing.square_first else [])}
         return {name: value for name, value in spec.items() if value or name not in unused}
 
-    def decodes_like(self, other: "Images") -> bool:
+    def decodes_like(self, other: "DecodedImages") -> bool:
         return (self.spec, tuple(self.dataset.value_range)) == (other.spec, tuple(other.dataset.value_range))
 
     def follows(self, recipe: Recipe) -> bool:
         if self.preprocessing.square_first:
-            return self.spec == Images(self.dataset, recipe.preprocessing).spec
+            return self.spec == DecodedImages(self.dataset, recipe.preprocessing).spec
         return self.preprocessing.pad == recipe.preprocessing.pad  # A backbone decides the rest.
 
     @property
@@ -119,7 +116,7 @@ class Images(Step):
     def build(self, job: Job) -> Summary:
         from cache_tool.data.decoding import decode_dataset
 
-        def digests(other: Images) -> Digests | None:
+        def digests(other: DecodedImages) -> Digests | None:
             return other.dataset.digests(job.workspace) if self.decodes_like(other) else None
 
         index, earlier = job.parent(self.dataset).read_json(INDEX), find_earlier(job.workspace, self, digests)
@@ -132,7 +129,6 @@ class ImageSet(Step):
 
     kind = "imagesets"
     listed_anew = True
-    stage = 0
 
     name: str  # As commands take it.
     root: str

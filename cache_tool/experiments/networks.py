@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
@@ -29,7 +28,6 @@ if TYPE_CHECKING:
 USES_OF_A_WEIGHT = 170  # In one forward pass at 224 px. It is about the same in ResNets and ViTs.
 
 
-@stored
 @dataclass(frozen=True)
 class Network:
     weights: Pretrained | Base

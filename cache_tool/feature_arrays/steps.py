@@ -17,7 +17,7 @@ POOLS = ("mean", "max", "cls", "none")
 @dataclass(frozen=True)
 class Features(Step):
     kind = "features"
-    on_device = bulky = True
+    on_device = True
 
     network: Network
     images: ImageSet

@@ -22,8 +22,6 @@ WHOLE_IMAGE = 0.9  # The share of the image's side from which a receptive field 
 class Source(Step):
     """A frozen network. Its artifact's manifest has the hash of its weights."""
 
-    stage = 2
-
     preprocessing: Preprocessing
 
     @property

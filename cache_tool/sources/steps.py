@@ -11,7 +11,7 @@ from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.scanning import INDEX
-from cache_tool.data.steps import Dataset, Images
+from cache_tool.data.steps import Dataset, DecodedImages
 from cache_tool.errors import CachetoolError
 from cache_tool.networks import architecture
 from cache_tool.networks.architecture import Load
@@ -46,8 +46,8 @@ class Base(Source):
         return f"{self.dataset.name} {self.label} seed{self.seed}"
 
     @property
-    def images(self) -> Images:
-        return Images(self.dataset, self.preprocessing)
+    def images(self) -> DecodedImages:
+        return DecodedImages(self.dataset, self.preprocessing)
 
     @property
     def parents(self) -> Sequence[Step]:

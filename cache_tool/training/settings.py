@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cache_tool.artifacts.records import stored
 from cache_tool.recipe import Schedule
 
 # Each optimiser's learning rate (None is the recipe's) and weight decay.
@@ -17,7 +16,6 @@ SMALLEST_BATCH = 16
 MOST_EPOCHS = 20  # That a shortage of steps leads to.
 
 
-@stored
 @dataclass(frozen=True)
 class Training:
     schedule: Schedule

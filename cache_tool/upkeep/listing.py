@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.records import from_record
+from cache_tool.artifacts.records import from_record, warn_of_shadows
 from cache_tool.artifacts.user_files import peoples_files
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
 from cache_tool.data.config import read_entries
@@ -51,6 +51,7 @@ def list_artifacts(workspace: Workspace) -> Table:
         >>> cache_tool.list_artifacts(workspace)[0]["name"].startswith("datasets/animals")
         True
     """
+    warn_of_shadows()
     folders = list(workspace.all_folders())
     names = {id_of(folder): name_of(folder) for folder in folders}
     rows, superseded = Table(), _superseded(workspace, folders)

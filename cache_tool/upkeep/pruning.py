@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.records import from_record, step_types
+from cache_tool.artifacts.records import BULKY, from_record
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace, id_of
 from cache_tool.errors import CachetoolError
@@ -43,13 +43,13 @@ def prune(workspace: Workspace, *, all: bool = False, confirm: Callable[[list[Ro
         >>> cache_tool.prune(workspace, all=True, confirm=lambda rows: False)["bytes"], cache.path.exists()
         (0, True)
     """
-    bulky, rows, notes = {step.kind for step in step_types() if step.bulky}, [], []
+    rows, notes = [], []
     known: dict[str, str] = {}
     for row in list_artifacts(workspace):
         folder = Path(row["path"])
         if row["state"] == "unfinished":
-            rows += [row] * (all and folder.name.partition("-")[0] in bulky)
-        elif folder.parent.name in bulky and (
+            rows += [row] * (all and folder.name.partition("-")[0] in BULKY)
+        elif folder.parent.name in BULKY and (
             row["state"] == "stale" or (row["state"] == "ok" and (all or row["superseded"]))
         ):
             if reason := _lost(workspace, from_record(Artifact.open(folder).manifest["step"]), known):

@@ -10,7 +10,7 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, Artifact, is_for_people, read_sealed
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import from_record
+from cache_tool.artifacts.records import from_record, warn_of_shadows
 from cache_tool.artifacts.runner import Compute, Runner
 from cache_tool.artifacts.user_files import link_or_copy
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
@@ -40,6 +40,7 @@ def verify(workspace: Workspace, *, repair: bool = True, device: str = "auto") -
         []
     """
     compute = Compute(device)
+    warn_of_shadows()
     folders = list(workspace.all_folders())
     rows = Table()
     with progress.listener.track(f"Checking {len(folders)} artifacts", len(folders)) as advance:

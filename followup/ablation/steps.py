@@ -83,7 +83,7 @@ class Ablation(TrialsResult):
 
 
 @dataclass(frozen=True)
-class Comparison(Step):
+class DatasetComparison(Step):
     """The ablations of several datasets in shared panels."""
 
     kind = "comparisons"

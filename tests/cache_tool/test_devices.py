@@ -21,7 +21,7 @@ from benchmarks.inputs import Inputs
 from cache_tool import CachetoolError
 from cache_tool.cache.precision import FastSource
 from cache_tool.cache.steps import Cache
-from cache_tool.cli.main import app
+from cache_tool.cli.commands import app
 from cache_tool.networks.devices import inference_batch
 from cache_tool.networks.freezing import lowered
 from cache_tool.system import hardware

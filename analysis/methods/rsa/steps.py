@@ -10,7 +10,6 @@ from analysis.methods.classes.steps import MIN_F1, Sensitivity
 from analysis.methods.rsa import STIMULI
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import stored
 from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
@@ -181,7 +180,6 @@ class NetworkRdms(Step):
         return network_rdms(self.network, self.layers, *self.stimuli.own_crops(self.network.preprocessing, job), job)
 
 
-@stored
 @dataclass(frozen=True)
 class Reference:
     path: str
