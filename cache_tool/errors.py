@@ -65,6 +65,13 @@ def is_full(error: Exception) -> bool:
     return isinstance(error, NoRoomError) or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether the host or a device ran out of memory. cuBLAS and cuDNN have words of their own for that."""
+    signs = "out of memory|allocate memory|STATUS_ALLOC_FAILED|unable to find (an engine|a valid cuDNN algorithm)"
+    reported = isinstance(error, RuntimeError) and re.search(signs, str(error), re.IGNORECASE)
+    return isinstance(error, MemoryError) or bool(reported)
+
+
 def damaged(artifact: Path, what: str) -> DamageError:
     workspace = shlex.quote(str(artifact.parent.parent))
     return DamageError(f"{artifact} is damaged: {what}. Run `cachetool verify --workspace {workspace}` to rebuild it.")

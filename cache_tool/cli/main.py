@@ -10,7 +10,7 @@ from typing import NoReturn
 from cache_tool import errors, progress
 from cache_tool.artifacts.records import PACKAGES, refuse_shadowed
 from cache_tool.cli.terminal import Display, tell
-from cache_tool.errors import CachetoolError, is_full
+from cache_tool.errors import CachetoolError, is_full, is_out_of_memory
 from cache_tool.system import process
 
 _RESUME = "Finished work is kept: repeat the command to continue."
@@ -49,9 +49,7 @@ def main() -> None:
             _fail(f"The disk or your quota is full{where}. Free some space. {_RESUME}")
         _fail(f"{error.strerror or error}{where}.")
     except (MemoryError, RuntimeError) as error:
-        if not isinstance(error, MemoryError) and not any(
-            w in str(error) for w in ("out of memory", "allocate memory")
-        ):
+        if not is_out_of_memory(error):
             raise
         _fail(f"Out of memory. Use fewer --workers, or a smaller --batch (a base's is in `data add`). {_RESUME}")
 
