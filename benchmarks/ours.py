@@ -34,8 +34,8 @@ from cache_tool.training.learner import Learner
 from cache_tool.training.loop import fit, shuffled, train_epoch
 from cache_tool.training.settings import Training
 from followup.feed_choice import open_feed
+from followup.learners import new_learner
 from followup.steps import condition_step
-from followup.training import new_learner
 
 PAPER = PRESETS["paper"].schedule
 SETTINGS = {"epochs": PAPER.epochs, "batch": PAPER.batch, "learning_rate": PAPER.learning_rate}
@@ -66,7 +66,7 @@ def base_epoch(workspace, erf):
     trial, job = _opened(workspace, erf)
     network = cache_tool.BaseNet(erf, trial.dataset.classes, trial.recipe.width)
     feed = ImageFeed(job.parent(trial.images).path, trial.source.preprocessing, True, device())
-    learner = Learner("", network, job, network.forward_distinct, Training(PAPER, 0))
+    learner = Learner("", network, network.forward_distinct, Training(PAPER, 0))
     return _epochs([learner], feed, trial, 3 * trial.source.load.macs)
 
 
@@ -81,7 +81,7 @@ def followup_epoch(workspace, erf, conditions, cold=False, route=None):
     """On the feed that 75 epochs would get, or on a ``route``. Reading is inside the epoch."""
     trial, job = _opened(workspace, erf)
     steps = [condition_step(trial, name) for name in conditions]
-    learners, positions = zip(*(new_learner(step.design, job, device()) for step in steps), strict=True)
+    learners, positions = zip(*(new_learner(step.design, device()) for step in steps), strict=True)
     with patch.object(Cache, "routes", lambda *given: [route]) if route else nullcontext():
         feed, name = open_feed(
             trial, [step.demand for step in steps], np.unique(np.concatenate(positions)), job, device()

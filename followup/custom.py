@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-from torch import nn
-
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.identity import identify, layer_outputs, settings
 from cache_tool.cache.steps import Trial
@@ -13,17 +11,12 @@ from cache_tool.networks.freezing import probe
 from cache_tool.networks.weights import clone, made_on_cpu, seeded
 from cache_tool.system.files import fingerprint
 from followup.design import Custom
-
-
-def _copy(network: nn.Module, channels: int, classes: int) -> nn.Module:
-    return clone(network).cpu()
+from followup.learners import network_maker
 
 
 def identify_network(workspace: Workspace, network: Any, trial: Trial) -> Custom:
     """``network`` is a module, or a function or class that makes one from (channels, classes)."""
-    if not callable(network):
-        raise InputError(f"network= must be an nn.Module or make one from (channels, classes), not {network!r}.")
-    make = partial(_copy, network) if isinstance(network, nn.Module) else network
+    make = network_maker(network)
     shape, classes = trial.source.map_shape, trial.dataset.classes
     with seeded():
         maps = 4 * probe((4, *shape)) - 1

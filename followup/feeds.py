@@ -1,7 +1,6 @@
 """Feature maps for follow-ups: from the cache, in memory or streamed, or recomputed from the images."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -16,32 +15,7 @@ from cache_tool.networks.devices import send, staged
 from cache_tool.networks.positions import as_vectors, pick
 from cache_tool.system.threads import prefetch
 from cache_tool.training.feeds import Draw, ImageFeed
-
-PIECE = 1 << 20  # Values that a CPU dequantises at a time, so that their float32 form stays in its cache.
-
-
-@dataclass(frozen=True)
-class Maps:
-    """A batch of maps, still coded, at only the positions that some network reads."""
-
-    draw: Draw
-    vectors: Tensor  # (maps, kept positions, channels)
-    slots: Tensor  # Where each position of the map is among those.
-    coding: tuple[Tensor, ...] = ()  # Scale and offset.
-
-    def take(self, positions: Tensor) -> Tensor:
-        """Channels-last (N, C, h, w) maps. ``positions`` is (h, w), or (N, h, w) to treat each map apart."""
-        count, kept, channels = self.vectors.shape
-        places = self.slots[positions] + kept * torch.arange(count, device=positions.device)[:, None, None]
-        kind, vectors = places.device.type, self.vectors.reshape(-1, channels)
-        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else torch.float32
-        values = vectors.new_empty((*places.shape, channels), dtype=dtype)
-        step = max(1, PIECE // values[0].numel()) if kind == "cpu" else count
-        for some in (slice(start, start + step) for start in range(0, count, step)):
-            target = values[some].flatten(1, 2)
-            taken = vectors.index_select(0, places[some].flatten()).view_as(target)
-            target.copy_(Coded(taken, *(part[some] for part in self.coding)).values() if self.coding else taken)
-        return values.permute(0, 3, 1, 2)
+from followup.learners import Maps
 
 
 class Wanted:

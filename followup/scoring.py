@@ -20,10 +20,9 @@ from cache_tool.training.predictions import save_predictions
 from followup.classifiers import load_network
 from followup.design import Design
 from followup.feed_choice import open_feed
-from followup.feeds import Maps
+from followup.learners import Maps, reader
 from followup.permutations import draw
 from followup.scrambles import Scramble
-from followup.training import reader
 
 BATCH = 128
 
@@ -49,7 +48,7 @@ def score_together(
         )
         predicted = predict()
         predicted = predict() if feed.overflowed() else predicted
-    return [save_predictions(job.folder, own.numpy(), labels) for job, own in zip(jobs, predicted, strict=True)]
+    return [save_predictions(job.folder, test.numpy(), labels) for job, test in zip(jobs, predicted, strict=True)]
 
 
 def streams(tests: Sequence[Test], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
@@ -66,11 +65,11 @@ def _predict(
 ) -> list[Tensor]:
     """Each test's (repeats, images) classes."""
     images, shape, drawn = len(feed.labels["test"]), design.map_shape[1:], streams(tests)
-    found = []
+    predicted = []
     with progress.listener.track(f"Scrambling the test maps of {design.title}", images) as advance:
         for maps in feed.batches("test", in_order(np.arange(images), BATCH)):
             count = len(maps.vectors)
             orders = (draw(scramble, shape, rng, count) for scramble, rng in drawn)
-            found.append(torch.stack([logits(maps, order).argmax(1) for order in orders]))
+            predicted.append(torch.stack([logits(maps, order).argmax(1) for order in orders]))
             advance(count)
-    return list(torch.cat(found, 1).cpu().split([test.repeats for test in tests]))
+    return list(torch.cat(predicted, 1).cpu().split([test.repeats for test in tests]))

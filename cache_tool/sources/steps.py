@@ -157,10 +157,12 @@ class Base(Source):
             network = BaseNet(**settings)
         with computing(job.device) as device:
             feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
-            learner = Learner(self.title, network, job, network.forward_distinct, Training(self.schedule, self.seed))
+            training = Training(self.schedule, self.seed)
+            learner = Learner(self.title, network, network.forward_distinct, training, job.scratch)
             (summary,) = fit([learner], feed, self.seed, device)
         if isinstance(summary, CachetoolError):
             raise CachetoolError(f"{summary} Lower the rate with `cachetool data add NAME PATH --learning-rate X`.")
+        learner.save(job.folder, feed.labels["test"])
         return summary | {"network": settings}
 
 

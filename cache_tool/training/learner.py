@@ -14,26 +14,31 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from cache_tool import progress
-from cache_tool.artifacts.job import Job
 from cache_tool.networks.devices import contiguous_norms, mixed_precision
-from cache_tool.networks.weights import load_state, save_weights, serialise
+from cache_tool.networks.weights import load_weights, save_weights, serialise
 from cache_tool.system.files import CURVE, WEIGHTS, write_whole
 from cache_tool.tables import write_csv
 from cache_tool.training.optimisers import Optimiser
+from cache_tool.training.predictions import save_predictions
 from cache_tool.training.settings import Training
+
+CHECKPOINT = "checkpoint.safetensors"
 
 
 @dataclass
 class Learner:
+    """A network in training. With a ``scratch`` folder it keeps a checkpoint there, and resumes from it."""
+
     title: str
     network: nn.Module
-    job: Job
     logits: Callable[[Any], Tensor]  # From a batch of the feed, through ``network``.
     training: Training
+    scratch: Path | None = None
     steps: int = 0  # Batches trained on so far.
     seconds: float = 0.0
     curve: list[dict[str, float]] = field(default_factory=list)
     diverged: bool = False
+    predicted: np.ndarray = field(init=False)  # The class of each test image, once ``fit`` has ended.
 
     def start(self, device: torch.device) -> None:
         """Move to the device, and continue from the checkpoint if there is one."""
@@ -45,10 +50,12 @@ class Learner:
         self._optimiser = Optimiser(self.training.optimizer, self._parameters, self.training.weight_decay, device)
         self._totals = torch.zeros(2, device=device)  # This epoch's summed loss and right answers.
         self.take_final_weights()
+        if self.scratch and (self.scratch / CHECKPOINT).exists():
+            self._resume(self.scratch / CHECKPOINT)
+
+    def _resume(self, checkpoint: Path) -> None:
         try:
-            saved = load(self._checkpoint.read_bytes())
-        except FileNotFoundError:
-            return
+            saved = load(checkpoint.read_bytes())
         except SafetensorError:
             progress.listener.warn(f"The checkpoint of {self.title} is damaged, so its training starts again.")
             return
@@ -59,15 +66,11 @@ class Learner:
     @property
     def trained(self) -> bool:
         """Whether a repair has left it its final weights, so that it only needs scoring."""
-        return (self.job.scratch / WEIGHTS).exists()
+        return self.scratch is not None and (self.scratch / WEIGHTS).exists()
 
     def take_final_weights(self) -> None:
-        if self.trained:
-            load_state(self.network, load((self.job.scratch / WEIGHTS).read_bytes()))
-
-    @property
-    def _checkpoint(self) -> Path:
-        return self.job.scratch / "checkpoint.safetensors"
+        if self.scratch and self.trained:
+            load_weights(self.network, self.scratch / WEIGHTS)
 
     def _state(self) -> dict[str, Tensor]:
         weights = {f"network.{name}": tensor for name, tensor in self.network.state_dict().items()}
@@ -96,12 +99,14 @@ class Learner:
         return not self.diverged
 
     def save_checkpoint(self) -> None:
-        if self.check():
+        if self.check() and self.scratch:
             position = json.dumps([self.steps, self.seconds, self.curve]).encode()
             extra = {"progress": torch.from_numpy(np.frombuffer(position, np.uint8).copy())}
-            write_whole(self._checkpoint, serialise(self._state() | extra))
+            write_whole(self.scratch / CHECKPOINT, serialise(self._state() | extra))
 
-    def finish(self) -> None:
-        save_weights(self.network, self.job.folder)
+    def save(self, folder: Path, labels: np.ndarray) -> None:
+        """Write the final weights, the learning curve, and the test predictions beside their ``labels``."""
+        save_weights(self.network, folder)
+        save_predictions(folder, self.predicted[None], labels)
         if self.curve:
-            write_csv(self.job.folder / CURVE, self.curve)
+            write_csv(folder / CURVE, self.curve)

@@ -2,17 +2,17 @@
 
 import time
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import Summary
 from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import BatchNorm, send
 from cache_tool.training.feeds import Draw, Feed, in_order
 from cache_tool.training.learner import Learner
-from cache_tool.training.predictions import balanced_accuracy, save_predictions
+from cache_tool.training.predictions import accuracies, balanced_accuracy
 
 CHECKPOINT_SECONDS = 120  # Also at the end of every epoch.
 NORM_IMAGES = 2048
@@ -77,16 +77,16 @@ def recompute_norms(learners: Sequence[Learner], feed: Feed, draws: Sequence[Dra
     for norm in norms:
         norm.reset_running_stats()
         norm.train()
-    found = []
+    predicted = []
     for done, batch in enumerate(feed.batches("train", draws)):
         for norm in norms:
             norm.momentum = 1 / (done + 1)
-        found.append(_classes(learners, batch))
+        predicted.append(_classes(learners, batch))
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.momentum = momentum
         norm.eval()
     labels = feed.labels["train"][np.concatenate([draw.rows for draw in draws])]
-    return balanced_accuracy(torch.cat(found, 1).cpu().numpy(), labels)
+    return balanced_accuracy(torch.cat(predicted, 1).cpu().numpy(), labels)
 
 
 def _classes(learners: Sequence[Learner], batch: object) -> torch.Tensor:
@@ -105,8 +105,8 @@ def predict(learners: Sequence[Learner], feed: Feed, split: str, rows: np.ndarra
 
 def fit(
     learners: Sequence[Learner], feed: Feed, seed: int, device: torch.device, held_out: np.ndarray | None = None
-) -> list[Summary | CachetoolError]:
-    """Train, score and save. A result does not depend on the other learners or on interruptions.
+) -> list[dict[str, Any] | CachetoolError]:
+    """Train the learners, and return their scores. A result does not depend on the other learners or on interruptions.
 
     The learners have the same epochs and batch, and ``seed`` decides their batches. The training rows in
     ``held_out`` are only scored. A learner that diverges has an error as its result, and the others go on.
@@ -127,7 +127,8 @@ def fit(
     sample = np.unique(np.linspace(0, len(labels) - 1, CURVE_TEST_IMAGES).astype(int))
     with progress.listener.track(f"Training {title}", schedule.epochs * len(rows), done) as advance:
         for epoch in range(schedule.epochs):
-            if due := [one for one in learners if len(one.curve) == epoch and not (one.diverged or one.trained)]:
+            going = [learner for learner in learners if not (learner.diverged or learner.trained)]
+            if due := [learner for learner in going if len(learner.curve) == epoch]:
                 train_epoch(due, feed, shuffled(rows, schedule.batch, seed, epoch), epoch, device, advance)
                 settle(due, min(CURVE_NORM_IMAGES, -(-len(rows) // 16)))
                 for learner, predicted in zip(due, predict(due, feed, "test", sample), strict=True):
@@ -140,15 +141,15 @@ def fit(
     if held_out is not None:
         right = predict(learners, feed, "train", held_out) == feed.labels["train"][held_out]
         scores["validation_accuracy"] = right.mean(1)
-    results: list[Summary | CachetoolError] = []
+    results: list[dict[str, Any] | CachetoolError] = []
     for place, predicted in enumerate(predict(learners, feed, "test", np.arange(len(labels)))):
         learner = learners[place]
         if learner.diverged or not learner.check():
             results.append(CachetoolError(f"The loss of {learner.title} is no longer finite, so it was not saved."))
             continue
-        learner.finish()
+        learner.predicted = predicted
         results.append(
-            save_predictions(learner.job.folder, predicted[None], labels)
+            accuracies(predicted[None], labels)
             | {name: float(values[place]) for name, values in scores.items()}
             | {"images_per_second": schedule.epochs * len(rows) / learner.seconds if learner.seconds else None}
         )

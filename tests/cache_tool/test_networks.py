@@ -121,14 +121,14 @@ def test_a_wide_base_has_the_parameters_of_erf227(erf, width):
     ("name", "theirs", "decay"),
     [("sgd", partial(SGD, momentum=0.9), 0), ("sgd", partial(SGD, momentum=0.9), 0.5), ("adamw", AdamW, 0.5)],
 )
-def test_a_step_is_that_of_torchs_optimiser(monkeypatch, tmp_path, name, theirs, decay):
+def test_a_step_is_that_of_torchs_optimiser(monkeypatch, name, theirs, decay):
     monkeypatch.setattr("cache_tool.system.hardware.cpu_has_bfloat16", lambda: False)
     torch.manual_seed(0)
     ours = FollowUpNet(16, 3).double()
     plain = FollowUpNet(16, 3).double().to(memory_format=torch.contiguous_format)
     plain.load_state_dict(ours.state_dict())
     training = Training(make_recipe().schedule, 0, optimizer=name, weight_decay=decay)
-    learner = Learner("test", ours, type("Job", (), {"scratch": tmp_path}), ours, training)
+    learner = Learner("test", ours, ours, training)
     learner.start(torch.device("cpu"))
     optimiser = theirs(plain.parameters(), 0.01, weight_decay=decay)
     for _ in range(3):
