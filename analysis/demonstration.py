@@ -21,11 +21,12 @@ CONDITIONS = ("base", "spatial", "test-global")
 
 
 @public
-def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") -> Record:
+def demo(workspace: Workspace, *, report: bool = False, replace: bool = False, device: str = "auto") -> Record:
     """Run the main job on a drawn dataset whose answer is known.
 
     Args:
         report: Goes on to the whole study for ERF11 and ERF227, and its report.
+        replace: Overwrites a report.html that was edited, or that cachetool did not write.
         device: auto, cpu, cuda or mps.
 
     Returns:
@@ -64,7 +65,6 @@ def demo(workspace: Workspace, *, report: bool = False, device: str = "auto") ->
     )
     path: str | Path = scored[1].path
     if report:
-        path = study(workspace, NAME, erf="11,227", mirc_limit=12, max_boxes=300, class_=CLUSTERED, device=device)[
-            "path"
-        ]
+        small: dict[str, Any] = {"erf": "11,227", "mirc_limit": 12, "max_boxes": 300, "class_": CLUSTERED}
+        path = study(workspace, NAME, replace=replace, device=device, **small)["path"]
     return Record(path=str(path), accuracy=scored[1].accuracy, rows=rows, meaning=meaning)

@@ -36,6 +36,7 @@ def study(
     min_f1: float = MIN_F1,
     drop_caches: bool | None = None,
     dry_run: bool = False,
+    replace: bool = False,
     **options: Unpack[TrainingOptions],
 ) -> Record:
     """Run every analysis of the paper and write the report, by default for all five ERFs and the wide control.
@@ -48,6 +49,7 @@ def study(
         min_f1: Only classes whose F1 before scrambling is above this are ranked.
         drop_caches: Whether to delete each new cache after its follow-ups. By default that depends on the free disk.
         dry_run: Prints the plan and stops.
+        replace: Overwrites a report.html that was edited, or that cachetool did not write.
 
     Returns:
         The report's ``path``, each analysis's folder under ``results``, and the plan as ``rows``.
@@ -84,7 +86,7 @@ def study(
         for request, own in zip(requests, parts, strict=True)
         for step in own
     }
-    page = write_report(workspace, None, [request.trials[0] for request in requests])
+    page = write_report(workspace, None, [request.trials[0] for request in requests], replace=replace)
     return Record(found, path=str(page), results=results)
 
 

@@ -1,11 +1,13 @@
 """One self-contained HTML page of all that a workspace holds."""
 
 import base64
+import hashlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 from analysis.reporting.findings import Findings, Result, gather
+from cache_tool.artifacts.outputs import write_output
 from cache_tool.artifacts.records import step_types
 from cache_tool.artifacts.step import Section
 from cache_tool.artifacts.workspace import Workspace
@@ -13,7 +15,6 @@ from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError
 from cache_tool.experiments.options import Names, listed
 from cache_tool.public import public
-from cache_tool.system.files import writable, write_whole
 
 GROUPS = {  # By the tens of a section's place.
     0: "What a network itself relies on", 1: "Follow-ups and scrambling", 2: "Classes", 3: "Representations",
@@ -63,12 +64,15 @@ def _groups(findings: list[Findings]) -> dict[str, list[tuple[Section, list[dict
 
 
 @public
-def report(workspace: Workspace, output: str | Path | None = None, *, dataset: Names | None = None) -> Path:
+def report(
+    workspace: Workspace, output: str | Path | None = None, *, dataset: Names | None = None, replace: bool = False
+) -> Path:
     """Write one HTML page of the workspace's results. It trains nothing.
 
     Args:
         output: The file. The default is report.html in the workspace.
         dataset: Shows only these datasets.
+        replace: Overwrites a page that was edited, or that cachetool did not write.
 
     Returns:
         The page's path.
@@ -77,11 +81,16 @@ def report(workspace: Workspace, output: str | Path | None = None, *, dataset: N
         >>> analysis.report(workspace).name
         'report.html'
     """
-    return write_report(workspace, output, chosen=listed(dataset))
+    return write_report(workspace, output, chosen=listed(dataset), replace=replace)
 
 
 def write_report(
-    workspace: Workspace, output: str | Path | None, ran: Sequence[Trial] = (), chosen: Sequence[str] = ()
+    workspace: Workspace,
+    output: str | Path | None,
+    ran: Sequence[Trial] = (),
+    chosen: Sequence[str] = (),
+    *,
+    replace: bool,
 ) -> Path:
     import jinja2
 
@@ -99,8 +108,6 @@ def write_report(
         if found.answer
     ]
     page = environment.get_template("page.html").render(findings=findings, answers=answers, groups=_groups(findings))
-    if not path.is_file() or path.read_bytes() != page.encode():
-        if not writable(path.parent):
-            raise InputError(f"{path.parent} is read-only. Write the page elsewhere, with `cachetool report --output`.")
-        write_whole(path, page.encode())
+    source = [hashlib.sha256(page.encode()).hexdigest()]
+    write_output(workspace, path, lambda new: new.write_bytes(page.encode()), source, replace=replace)
     return path

@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.artifact import MANIFEST, Artifact, read_sealed
+from cache_tool.artifacts.outputs import write_output
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.image_sets import open_images
 from cache_tool.errors import InputError, one_of
@@ -11,7 +12,7 @@ from cache_tool.experiments.networks import build_for, open_networks
 from cache_tool.experiments.options import Names, NetworkOptions, listed
 from cache_tool.feature_arrays.steps import POOLS, Features
 from cache_tool.public import public
-from cache_tool.system.files import files_under, fingerprint, writable, write_whole
+from cache_tool.system.files import writable
 
 if TYPE_CHECKING:
     import numpy as np
@@ -52,6 +53,7 @@ def features(
     layer: Names,
     pool: str = "mean",
     output: str | Path | None = None,
+    replace: bool = False,
     skip_unreadable: bool = False,
     **options: Unpack[NetworkOptions],
 ) -> FeatureArrays:
@@ -62,6 +64,7 @@ def features(
         layer: The layers by name, or all for those that `cachetool layers` lists.
         pool: Over positions: mean or max, cls for the class token, or none for the output as it is.
         output: A .npz, .csv or .zarr file to write.
+        replace: Overwrites an output that was edited, or that cachetool did not write.
         skip_unreadable: Leaves out images that cannot be read.
 
     Returns:
@@ -81,28 +84,25 @@ def features(
         raise InputError(f"--output {output} must end in .npz, .csv or .zarr.")
     if output and (file.resolve() == Path(images).expanduser().resolve() or not writable(file)):
         raise InputError(f"--output {output} is the list of images itself, or cannot be written. Give another name.")
+    if replace and not output:
+        raise InputError("--replace needs --output.")
     chosen = open_images(workspace, images, skip_unreadable)
     network, *others = open_networks(workspace, options)
     if others:
         raise InputError("features takes one network. Run it once for each.")
     artifact = build_for(workspace, [network], Features(network, chosen, layers, pool), options)
     if output:
-        _write(workspace, artifact, file)
+        _export(workspace, artifact, file, replace)
     return FeatureArrays(artifact.path, artifact.summarised(output=str(file) if output else None).manifest)
 
 
-def _write(workspace: Workspace, artifact: Artifact, file: Path) -> None:
-    """Unless the file is still as it was when it was written from this artifact."""
-
-    def stamp() -> str:
-        stats = [path.stat() for path in (files_under(file) if file.is_dir() else [file]) if path.exists()]
-        return fingerprint([artifact.id, artifact.manifest["created"], [(s.st_size, s.st_ctime_ns) for s in stats]])
-
-    record = workspace.path / ".exports" / fingerprint(str(file))
-    if not record.exists() or record.read_text() != stamp():
+def _export(workspace: Workspace, artifact: Artifact, file: Path, replace: bool) -> None:
+    def write(path: Path) -> None:
         from cache_tool.feature_arrays.export import export
 
-        export(artifact, file)
-        if writable(record):
-            with workspace.lock("exports"):
-                write_whole(record, stamp().encode())
+        export(artifact, path, file.suffix.lower())
+
+    source = [artifact.id, artifact.manifest["created"], file.suffix.lower()]
+    manifests = filter(None, (read_sealed(folder / MANIFEST) for folder in workspace.folders(Features.kind)))
+    others = ([f"{Features.kind}/{manifest['key']}", manifest["created"]] for manifest in manifests)
+    write_output(workspace, file, write, source, replace=replace, other_sources=others)

@@ -1,9 +1,7 @@
 """Stored features as a file of the user's: .npz, .csv or .zarr, in flat memory."""
 
 import csv
-import json
 import math
-import secrets
 import shutil
 import warnings
 import zipfile
@@ -14,7 +12,7 @@ import numpy as np
 
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.errors import InputError
-from cache_tool.system.files import require_disk, sync
+from cache_tool.system.files import require_disk
 from cache_tool.system.store import ArrayReader, read_strings
 from cache_tool.tables import inert
 
@@ -70,29 +68,9 @@ def _zarr(artifact: Artifact, arrays: dict[str, ArrayReader], path: Path) -> Non
         zarr.consolidate_metadata(path)
 
 
-def _is_export(folder: Path) -> bool:
-    """Whether a folder holds features that were written here, and nothing else."""
-    try:
-        layers = json.loads((folder / "zarr.json").read_bytes())["attributes"]["layers"]
-    except (OSError, ValueError, KeyError):
-        return not any(folder.iterdir())
-    return {path.name for path in folder.iterdir()} <= {*layers, "paths", "labels", "zarr.json"}
-
-
-def export(artifact: Artifact, path: Path) -> None:
-    """The file appears whole, or not at all."""
-    if path.is_dir() and not (path.suffix.lower() == ".zarr" and _is_export(path)):
-        raise InputError(f"--output {path} is a folder with other content. Give another name.")
+def export(artifact: Artifact, path: Path, suffix: str) -> None:
+    """Write the features to a new ``path``, in the format that ``suffix`` names."""
     arrays = {row["layer"]: ArrayReader(artifact.path, row["layer"]) for row in artifact.rows}
-    require_disk(path.parent, artifact.manifest["bytes"], str(path))
-    work = path.with_name(f".{path.name}.{secrets.token_hex(4)}")
-    work.mkdir(parents=True)
-    try:
-        with artifact.hold():
-            {".npz": _npz, ".csv": _csv, ".zarr": _zarr}[path.suffix.lower()](artifact, arrays, work / "new")
-        sync(work / "new")
-        if path.exists() and (work / "new").is_dir():
-            path.rename(work / "old")
-        (work / "new").replace(path)
-    finally:
-        shutil.rmtree(work)
+    require_disk(path.parent, artifact.manifest["bytes"], "The file of --output")
+    with artifact.hold():
+        {".npz": _npz, ".csv": _csv, ".zarr": _zarr}[suffix](artifact, arrays, path)
