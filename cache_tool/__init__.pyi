@@ -16,6 +16,7 @@ from .experiments.commands import train as train
 from .feature_arrays.command import FeatureArrays as FeatureArrays
 from .feature_arrays.command import features as features
 from .networks.base import BaseNet as BaseNet
+from .results.result import Result as Result
 from .sources.loading import load_base as load_base
 from .tables import Record as Record
 from .tables import Table as Table

@@ -1,5 +1,6 @@
 """Tables as lists of rows: showing them, and reading and writing CSV files in which users' text stays text."""
 
+import base64
 import csv
 import html
 import io
@@ -18,7 +19,7 @@ Lines = list[tuple[int, list[str]]]  # Each one's number and cells.
 
 
 class Tabular:
-    """A result that has rows. A notebook shows it as a table."""
+    """A result that has rows. A notebook shows its main figure, if it has one, its table and its notes."""
 
     @property
     def rows(self) -> list[Row]:
@@ -37,11 +38,18 @@ class Tabular:
         """What you should know when you read the rows."""
         return []
 
+    def _main_png(self) -> bytes | None:
+        return None
+
     def _repr_html_(self) -> str | None:
-        table = self.table.to_html(index=False, max_rows=60, na_rep="", float_format="{:.4g}".format)
+        shown = ""
+        if png := self._main_png():
+            shown += f'<img alt="The main figure" src="data:image/png;base64,{base64.b64encode(png).decode()}">'
+        if self.rows:
+            shown += self.table.to_html(index=False, max_rows=60, na_rep="", float_format="{:.4g}".format)
         notes = "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
         # MathJax would read the dollar signs in a user's names.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{table}{notes}</div>' if self.rows else None
+        return f'<div class="tex2jax_ignore mathjax_ignore">{shown}{notes}</div>' if shown else None
 
 
 class Table(Tabular, list[Row]):

@@ -13,6 +13,10 @@ def fitted(artifact: Artifact) -> bool:
     return artifact.summary.get("train_accuracy", 1) >= FITTED
 
 
+def fit_columns(artifact: Artifact) -> dict[str, float | bool]:
+    return {"train_accuracy": artifact.summary.get("train_accuracy"), "fitted": fitted(artifact)}
+
+
 def fit_notes(followups: Iterable[tuple[str, Artifact]]) -> list[str]:
     """A sentence that names the follow-ups that have not fitted, if there are any."""
     scores: dict[str, list[float]] = {}

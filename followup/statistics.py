@@ -1,37 +1,11 @@
 """Statistics on each image's predictions."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
 
+from cache_tool.results.intervals import difference, over_seeds, share
 from cache_tool.tables import Row
-
-RESAMPLES = 2000
-
-
-def bootstrap(values: np.ndarray, seed: int = 0) -> np.ndarray:
-    """95% intervals of the means of (quantities, seeds, images) values: (quantities, 2).
-
-    Images are resampled, alike for all quantities. A few seeds are too few to resample, so they get Student's
-    interval. The two widths add as squares, as in the method of variance estimates recovery (MOVER).
-    """
-    _, seeds, images = values.shape
-    rng = np.random.default_rng(seed)
-    by_image, by_seed = values.mean(1), values.mean(2)
-    mean, resampled = by_image.mean(1, keepdims=True), []
-    for _ in range(RESAMPLES // 100):
-        weights = np.stack([np.bincount(rng.integers(images, size=images), minlength=images) for _ in range(100)])
-        resampled.append(by_image.astype(np.float32) @ weights.T.astype(np.float32) / images)
-    squares = (np.quantile(np.concatenate(resampled, 1), [0.025, 0.975], axis=1).T - mean) ** 2
-    if seeds > 1:
-        # What one seed does to one image is in both widths, and is counted with the seeds.
-        noise = (values - by_seed[:, :, None]).var(1, ddof=1).mean(1) / seeds
-        of_images = squares * np.clip(1 - noise / np.maximum(by_image.var(1), 1e-12), 0, 1)[:, None]
-        of_seeds = stdtrit(seeds - 1, 0.975) ** 2 * by_seed.var(1, ddof=1)[:, None] / seeds
-        squares = np.maximum(squares, of_images + of_seeds)  # A few seeds may agree by luck.
-    return mean + np.sqrt(squares) * [-1, 1]
 
 
 def independent_runs(values: Sequence[np.ndarray], seeds: Sequence[int]) -> np.ndarray:
@@ -40,17 +14,18 @@ def independent_runs(values: Sequence[np.ndarray], seeds: Sequence[int]) -> np.n
     return stacked if len(bases) == 1 else np.array([stacked[np.equal(seeds, base)].mean(0) for base in bases])
 
 
-def describe_runs(keys: Sequence[Row], values: Sequence[Any], name: str) -> list[Row]:
-    """Mean, spread over seeds and interval of each (seeds, images) array of accuracies or of their differences."""
-    if not keys:
-        return []
-    stacked = np.array(values, float)
-    intervals = bootstrap(stacked).clip(0 if name == "accuracy" else -1, 1)
-    return [
-        key | {name: float(seeds.mean()), "sd": float(seeds.std(ddof=1)) if len(seeds) > 1 else None}
-        | {"low": float(low), "high": float(high), "seeds": len(seeds)}
-        for key, seeds, (low, high) in zip(keys, stacked.mean(2), intervals, strict=True)
-    ]  # fmt: skip
+def describe_runs(runs: np.ndarray, minus: np.ndarray | None = None) -> Row:
+    """The ``accuracy`` of (seeds, images) shares of right answers, with its interval and its spread over seeds.
+
+    With ``minus``, which is of the same seeds and images, it is their ``difference``.
+    """
+    name, least, values, estimate = "accuracy", 0, runs, share(runs.mean(0))
+    if minus is not None:
+        name, least, values = "difference", -1, runs - minus
+        estimate = difference(estimate, share(minus.mean(0)), paired=True)
+    by_seed, estimate = values.mean(1), over_seeds(estimate, values).clipped(least, 1)
+    spread = {name: float(by_seed.mean()), "sd": float(by_seed.std(ddof=1)) if len(runs) > 1 else None}
+    return spread | {"low": float(estimate.low), "high": float(estimate.high), "seeds": len(runs)}
 
 
 def interval_caption(rows: Sequence[Row]) -> str:

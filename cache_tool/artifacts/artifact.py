@@ -7,12 +7,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import IO, Any, ClassVar, NoReturn, Protocol
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NoReturn, Protocol
 
 from cache_tool.errors import CachetoolError, InputError, damaged, for_caller
-from cache_tool.system.files import checksum, fingerprint
+from cache_tool.results.drawings import DRAWINGS
+from cache_tool.results.result import EXHIBITS, choose_figure
+from cache_tool.system.files import CURVE, checksum, fingerprint
 from cache_tool.system.locks import locked, take
 from cache_tool.tables import Row, Tabular
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -124,6 +130,28 @@ class Artifact(Tabular):
         """What you should know when you read the rows."""
         return list(map(for_caller, self.summary.get("notes", [])))
 
+    def plot(self, name: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the main figure, or the one of that name, and return the matplotlib figure.
+
+        With ``ax`` it is drawn there. A trained network's figure is its learning curve.
+        """
+        from cache_tool.results import stored
+
+        files = self.checksums["files"]
+        if CURVE in files and name in (None, "learning"):
+            return stored.learning_curve(stored.read_curve(self.file(CURVE))).plot(ax)
+        return stored.plot_stored(self._png(name), self.file(DRAWINGS) if DRAWINGS in files else None, ax)
+
+    def _png(self, name: str | None = None) -> Path:
+        listings = self.read_json(EXHIBITS) if EXHIBITS in self.checksums["files"] else []
+        return self.path / f"{choose_figure(listings, name)}.png"
+
+    def _main_png(self) -> bytes | None:
+        try:
+            return self._png().read_bytes()
+        except (CachetoolError, OSError):
+            return None
+
     def summarised(self, **more: Any) -> "Artifact":
         """The same artifact, with more in its summary than is stored."""
         return replace(self, manifest=self.manifest | {"summary": self.summary | more})
@@ -187,6 +215,9 @@ class Artifacts(Artifact):
     @property
     def accuracy(self) -> float | None:
         self._refuse("accuracy")
+
+    def plot(self, name: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        self._refuse("plot()")
 
     def __len__(self) -> int:
         return len(self.members)

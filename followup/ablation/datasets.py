@@ -1,18 +1,17 @@
 """Several datasets in shared panels, as in the paper's Figure 1, with an interval on each difference."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations
-from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from matplotlib.figure import Figure
-
-from cache_tool.artifacts.artifact import Summary
-from cache_tool.exhibits import exhibiting, label_sources, panels, plot_intervals, short, styles_apart
-from cache_tool.tables import Row, Rows, distinct, write_csv
+from cache_tool.results.canvas import Canvas
+from cache_tool.results.drawings import drawing
+from cache_tool.results.intervals import Estimate, difference
+from cache_tool.results.result import Exhibit, Result
+from cache_tool.results.style import label_sources, plot_intervals, short, styles_apart
+from cache_tool.tables import Row, Rows, distinct
+from followup.ablation.conditions import AGAINST
 from followup.ablation.figures import span_changes
-from followup.ablation.summary import AGAINST
 
 
 class Measure(NamedTuple):
@@ -28,7 +27,7 @@ MEASURES = {  # By condition.
 }
 
 
-def _measures(name: str, summary: Summary) -> list[Row]:
+def _measures(name: str, summary: dict[str, Any]) -> list[Row]:
     bases = [row | {"value": row["accuracy"]} for row in summary["means"] if row["condition"] == "base"]
     changes = [row | {"value": row["difference"]} for row in summary["differences"] if row["condition"] in MEASURES]
     return [
@@ -38,35 +37,33 @@ def _measures(name: str, summary: Summary) -> list[Row]:
     ]
 
 
-def difference(first: Row, second: Row) -> Row:
-    """Of two independent estimates, whose intervals' arms add as squares."""
-    value = first["value"] - second["value"]
-    down = math.hypot(first["value"] - first["low"], second["high"] - second["value"])
-    up = math.hypot(first["high"] - first["value"], second["value"] - second["low"])
+def _between(first: Row, second: Row) -> Row:
+    a, b = (Estimate(row["value"], row["low"], row["high"]) for row in (first, second))
     about = {"source": first["source"], "condition": first["condition"], "first": first["dataset"]}
-    return about | {"second": second["dataset"], "difference": value, "low": value - down, "high": value + up}
+    return about | {"second": second["dataset"]} | difference(a, b).columns("difference", bare=True)
 
 
 def _sentence(differences: Rows, condition: str) -> str:
-    own, what = [row for row in differences if row["condition"] == condition], MEASURES[condition].phrase
+    changes, what = [row for row in differences if row["condition"] == condition], MEASURES[condition].phrase
     return " ".join(
         f"At {row['source']}, {what} on {row['first']} minus that on {row['second']} is "
         f"{100 * row['difference']:+.1f} points ({100 * row['low']:+.1f} to {100 * row['high']:+.1f})."
-        for row in [row for row in own if row["source"] == own[0]["source"]][:3]
+        for row in [row for row in changes if row["source"] == changes[0]["source"]][:3]
     )
 
 
-def _figure(measures: Rows, chances: Mapping[str, float]) -> Figure:
+@drawing
+def side_by_side(canvas: Canvas, measures: Rows, chances: Mapping[str, float]) -> None:
     conditions = [name for name in MEASURES if name in distinct(measures, "condition")]
     sources, styles = distinct(measures, "source"), styles_apart(list(chances))
     columns = 2 if len(conditions) == 4 else max(1, len(conditions))
     lines = max(1, len(conditions) // columns)
-    figure, grid = panels(lines, columns, 0.6 + 2.8 * max(2, columns), 0.5 + 2.6 * lines)
+    grid = canvas.panels(lines, columns, 0.6 + 2.8 * max(2, columns), 0.5 + 2.6 * lines)
     for axes, condition in zip(grid.flat, conditions, strict=False):
         for place, (name, style) in enumerate(styles.items()):
-            own = [row for row in measures if (row["dataset"], row["condition"]) == (name, condition)]
-            x = [sources.index(row["source"]) + 0.06 * (place - (len(styles) - 1) / 2) for row in own]
-            plot_intervals(axes, x, own, "value", label=short(name) if axes is grid[0, 0] else None, **style)
+            line = [row for row in measures if (row["dataset"], row["condition"]) == (name, condition)]
+            x = [sources.index(row["source"]) + 0.06 * (place - (len(styles) - 1) / 2) for row in line]
+            plot_intervals(axes, x, line, "value", label=short(name), **style)
             if condition == "base":
                 axes.axhline(100 * chances[name], color=style["color"], linewidth=0.8, linestyle=":")
         if condition == "base":
@@ -75,20 +72,18 @@ def _figure(measures: Rows, chances: Mapping[str, float]) -> Figure:
             span_changes(axes, AGAINST[condition])
         axes.set_ylabel(MEASURES[condition].axis)
         label_sources(axes, sources)
-    figure.legend(loc="outside lower center", ncols=4)
-    return figure
+    canvas.legend(columns=4)
 
 
-def compare_datasets(ablations: Mapping[str, Summary], chances: Sequence[float], folder: Path) -> Summary:
+def compare_datasets(ablations: Mapping[str, dict[str, Any]], chances: Sequence[float]) -> Result:
+    """From each dataset's name and the summary of its ablation, and the accuracy of guessing on each."""
     measures = [row for name, summary in ablations.items() for row in _measures(name, summary)]
     pairs = combinations(measures, 2)
-    differences = [difference(a, b) for a, b in pairs if (a["source"], a["condition"]) == (b["source"], b["condition"])]
+    differences = [_between(a, b) for a, b in pairs if (a["source"], a["condition"]) == (b["source"], b["condition"])]
     rows = [{"dataset": name} | row for name, summary in ablations.items() for row in summary["rows"]]
-    write_csv(folder / "results.csv", rows)
-    write_csv(folder / "differences.csv", differences)
     sentences = [_sentence(differences, condition) for condition, measure in MEASURES.items() if measure.phrase]
     caption = " ".join([*filter(None, sentences), "Bars are 95% intervals, and dotted lines are chance."])
-    with exhibiting(folder) as exhibits:
-        exhibits.add("datasets", caption, measures, _figure(measures, dict(zip(ablations, chances, strict=True))))
+    exhibit = Exhibit("datasets", caption, measures, side_by_side(measures, dict(zip(ablations, chances, strict=True))))
     notes = [f"{name}: {note}" for name, summary in ablations.items() for note in summary["notes"]]
-    return {"rows": rows, "datasets": dict(ablations), "between": differences, "notes": notes}
+    summary = {"rows": rows, "datasets": dict(ablations), "between": differences, "notes": notes}
+    return Result(summary, [exhibit], {"results.csv": rows, "differences.csv": differences})

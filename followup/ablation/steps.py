@@ -12,6 +12,7 @@ from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.trials import TrialsResult, without_controls
 from followup.design import Custom
+from followup.fit import fit_columns
 from followup.scrambles import curve_points
 from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_notes_of, followup_of, tested
 
@@ -19,6 +20,7 @@ from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_no
 @dataclass(frozen=True)
 class Ablation(TrialsResult):
     kind = "ablations"
+    revision = 2
     command = "ablate"
     sections = (
         Section(11, "accuracy", "Accuracy and receptive field", "1c"),
@@ -70,16 +72,23 @@ class Ablation(TrialsResult):
         return Cost(2 + 0.05 * len(self.cells))
 
     def compute(self, job: Job) -> Summary:
-        from followup.ablation.summary import Cell, Point, summarise
+        from cache_tool.training.predictions import load_predictions
+        from followup.ablation.conditions import ConditionRun, TileRun, compare_conditions
+        from followup.ablation.figures import SourceFacts
 
-        cells = []
+        runs, tiles, sources = [], [], {}
         for trial, name, step in self.cells:
-            followup = followup_of(step)
-            trained = job.parent(followup) if followup and not followup.retired else None
-            cells.append(Cell(trial, name, job.parent(step), trained))
-        points = [Point(trial, family, size, job.parent(step)) for trial, family, size, step in self.points]
+            source, followup = trial.source, followup_of(step)
+            predicted, labels = load_predictions(job.parent(step))
+            fit = fit_columns(job.parent(followup)) if followup else {}
+            runs.append(ConditionRun(source.label, trial.seed, trial.training.seed, name, predicted, fit))
+            sources[source.label] = SourceFacts(source.is_control, source.parameters, source.caveat)
+        for trial, family, size, step in self.points:
+            pixels = size * trial.source.preprocessing.size / trial.source.map_shape[1]
+            tiles.append(TileRun(trial.source.label, family, size, pixels, load_predictions(job.parent(step))[0]))
         index = job.parent(self.trials[0].dataset).read_json(INDEX)
-        return summarise(cells, points, index, fit_notes_of(self.parents, job.workspace), job.folder)
+        paths, cautions = index["splits"]["test"]["paths"], fit_notes_of(self.parents, job.workspace)
+        return compare_conditions(runs, tiles, labels, paths, index["classes"], sources, cautions).save(job.folder)
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,6 @@ class DatasetComparison(Step):
     def compute(self, job: Job) -> Summary:
         from followup.ablation.datasets import compare_datasets
 
-        found = {name: job.parent(one).summary for name, one in zip(self.names, self.ablations, strict=True)}
+        ablations = {name: job.parent(one).summary for name, one in zip(self.names, self.ablations, strict=True)}
         chances = [1 / one.trials[0].dataset.classes for one in self.ablations]
-        return compare_datasets(found, chances, job.folder)
+        return compare_datasets(ablations, chances).save(job.folder)

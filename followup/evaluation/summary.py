@@ -25,10 +25,12 @@ class Cell(NamedTuple):
 
 def _described(keys: list[Row], other: list[Any], original: list[Any]) -> list[Row]:
     """From each key's (seeds, images) hits on the two sets."""
-    before = describe_runs(keys, original, "accuracy")
+    before = map(describe_runs, original)
     return [
-        row | {"original": old["accuracy"], "original_low": old["low"], "original_high": old["high"]}
-        for row, old in zip(describe_runs(keys, other, "accuracy"), before, strict=True)
+        key
+        | describe_runs(runs)
+        | {"original": old["accuracy"], "original_low": old["low"], "original_high": old["high"]}
+        for key, runs, old in zip(keys, other, before, strict=True)
     ]
 
 

@@ -31,10 +31,8 @@ def summarise(rows: Rows, artifacts: list[Artifact], shared: str, cautions: list
         own, right = [rows[n] for n in places], [np.equal(*load_predictions(artifacts[n]))[0] for n in places]
         scores = {name: _mean(own, name) for name in ("balanced_accuracy", "validation_accuracy", "train_accuracy")}
         about = dict(zip(COMPARED, key, strict=True))
-        means += [
-            row | scores | {"fitted": all(one["fitted"] for one in own)}
-            for row in describe_runs([about], [independent_runs(right, [one["seed"] for one in own])], "accuracy")
-        ]
+        described = describe_runs(independent_runs(right, [one["seed"] for one in own]))
+        means.append(about | described | scores | {"fitted": all(one["fitted"] for one in own)})
         runs.append([row["accuracy"] for row in own])
     notes = _choose(means) + cautions
     write_csv(folder / "results.csv", rows)

@@ -12,7 +12,7 @@ import cache_tool
 import followup
 from cache_tool.cache.reading import CachedSplit
 from cache_tool.training.predictions import accuracies
-from followup.statistics import bootstrap, f1_scores, independent_runs, learned_nothing
+from followup.statistics import describe_runs, f1_scores, independent_runs, learned_nothing
 from followup.steps import CONDITIONS
 from tests.kit import run
 
@@ -24,31 +24,32 @@ def test_f1_agrees_with_scikit_learn(seed, classes):
     np.testing.assert_allclose(f1_scores(predicted, labels, classes), expected)
 
 
-def test_the_bootstrap_agrees_with_scipy_and_widens_with_the_spread_over_seeds():
+def ends(row):
+    return row["low"], row["high"]
+
+
+def test_a_paired_change_agrees_with_scipys_bootstrap_and_widens_with_the_spread_over_seeds():
     rng = np.random.default_rng(0)
-    values = rng.choice([-1, 0, 1], 800, p=[0.1, 0.6, 0.3])
-    expected = stats.bootstrap([values], np.mean, method="percentile", rng=rng).confidence_interval
-    assert bootstrap(values[None, None])[0] == pytest.approx(tuple(expected), abs=0.005)
-    low, high = bootstrap(np.stack([values - 0.2, values, values + 0.2])[None])[0]
+    before, after = np.array([[1.0, 0], [1, 1], [0, 0], [0, 1]])[rng.choice(4, 800, p=[0.1, 0.4, 0.2, 0.3])].T
+    expected = stats.bootstrap([after - before], np.mean, method="percentile", rng=rng).confidence_interval
+    assert ends(describe_runs(after[None], before[None])) == pytest.approx(tuple(expected), abs=0.005)
+    low, high = ends(describe_runs(np.stack([0.6 * after, 0.8 * after, after]), np.stack([before] * 3)))
     assert high - low > 2 * (expected.high - expected.low)
 
 
 @pytest.mark.parametrize("seeds", [2, 3, 5])
 def test_intervals_cover_the_truth_when_seeds_vary_most(seeds):
-    rng, covered = np.random.default_rng(seeds), []
-    for _ in range(4):
-        ease = rng.uniform(-0.15, 0.15, (500, 1, 400))
-        chances = 0.6 + ease + rng.normal(0, 0.08, (500, seeds, 1))
-        low, high = bootstrap(rng.random(chances.shape) < chances).T
-        covered.append((low <= 0.6) & (high >= 0.6))
-    assert 0.92 <= np.mean(covered) <= 0.99
+    rng = np.random.default_rng(seeds)
+    chances = 0.6 + rng.uniform(-0.15, 0.15, (2000, 1, 400)) + rng.normal(0, 0.08, (2000, seeds, 1))
+    low, high = np.transpose([ends(describe_runs(runs)) for runs in 1.0 * (rng.random(chances.shape) < chances)])
+    assert 0.92 <= np.mean((low <= 0.6) & (high >= 0.6)) <= 0.99
 
 
 def test_seeds_that_tie_by_luck_do_not_narrow_the_interval_over_images():
     rng = np.random.default_rng(0)
-    changes = np.array([rng.permutation(np.repeat([-1.0, 0, 1], [30, 340, 30])) for _ in range(3)])
-    arm = 1.96 * changes.mean(0).std() / 400**0.5
-    assert bootstrap(changes[None])[0] == pytest.approx([-arm, arm], rel=0.15)
+    after, before = np.array([rng.permutation(np.repeat([0.0, 1], 200)) for _ in range(6)]).reshape(2, 3, 400)
+    arm = 1.96 * (after - before).mean(0).std() / 400**0.5
+    assert ends(describe_runs(after, before)) == pytest.approx([-arm, arm], rel=0.15)
 
 
 def test_followups_on_one_base_count_as_one_run_beside_other_bases():

@@ -14,8 +14,8 @@ from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.errors import some_of
 from cache_tool.exhibits import exhibiting
 from cache_tool.models.heads import Classes
+from cache_tool.results.intervals import columns, share
 from cache_tool.tables import Row, write_csv
-from followup.statistics import bootstrap
 
 
 def conditions(decided: Artifact, grids: Sequence[int]) -> Iterator[tuple[Row, np.ndarray | None]]:
@@ -45,11 +45,8 @@ def place_notes(source: str, decided: Artifact, grids: Sequence[int]) -> list[st
 
 def _add_intervals(name: str, rows: list[Row], hits: list[np.ndarray | None]) -> None:
     """``hits`` has each row's value for every image, if it has any."""
-    known = [one for one in hits if one is not None]
-    intervals = iter(bootstrap(np.array(known)[:, None]).clip(0, 1).tolist())
     for row, one in zip(rows, hits, strict=True):
-        values = [None] * 3 if one is None else [float(one.mean()), *next(intervals)]
-        row |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))
+        row |= columns(None if one is None else share(one), name)
 
 
 def _truth(source: str, classes: Classes, labels: list[str]) -> tuple[np.ndarray, list[str]]:
