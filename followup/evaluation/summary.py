@@ -25,10 +25,10 @@ class Cell(NamedTuple):
 
 def _described(keys: list[Row], other: list[Any], original: list[Any]) -> list[Row]:
     """From each key's (seeds, images) hits on the two sets."""
-    before = map(describe_runs, original)
+    before = [describe_runs(np.array(runs, float)) for runs in original]
     return [
         key
-        | describe_runs(runs)
+        | describe_runs(np.array(runs, float))
         | {"original": old["accuracy"], "original_low": old["low"], "original_high": old["high"]}
         for key, runs, old in zip(keys, other, before, strict=True)
     ]

@@ -41,9 +41,9 @@ def kappa(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
     if (estimate := jackknife(statistic, images)) is None:
         return None
     # On the scale of agreement it is a share, and Wilson's interval stays open when all images behave alike.
-    room = 1 - chance(np.full((1, images), 1 / images))[0]
+    room = 1 - chance(np.full((1, images), 1 / images)).item()
     widened = wilson(same.mean(), room * estimate.influence).scaled(1 / room, 1 - 1 / room)
-    return replace(widened, value=estimate.value).clipped(-1, 1)
+    return replace(widened, value=round(estimate.value, 12) + 0.0).clipped(-1, 1)
 
 
 def similarity(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
