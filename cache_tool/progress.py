@@ -36,26 +36,31 @@ class Listener:
             yield lambda amount: None
 
 
-def _notebook_bar(label: str, total: int, done: int) -> Iterator[Advance]:
-    """It is plain HTML, so it needs no widgets."""
-    from IPython.display import HTML, display
-
-    start = drawn = time.monotonic()
+def paced(show: Callable[[int, str], None], seconds: float, total: int, done: int) -> Advance:
+    """An ``Advance`` that calls ``show`` with the amount done and the time left, at most once in so many seconds."""
+    start = last = time.monotonic()
     new = 0
 
-    def bar(left: str = "") -> HTML:
-        return HTML(f'<progress max="{total}" value="{done + new}"></progress> {html.escape(label)}{left}')
-
     def advance(amount: int) -> None:
-        nonlocal new, drawn
+        nonlocal new, last
         new += amount
-        if (now := time.monotonic()) - drawn > 0.5 and new:
-            drawn = now
-            shown.update(bar(f", {duration((total - done - new) * (now - start) / new)} left"))
+        if (now := time.monotonic()) - last > seconds and new:
+            last = now
+            show(done + new, duration((total - done - new) * (now - start) / new))
 
-    shown = display(bar(), display_id=True)
+    return advance
+
+
+def _notebook_bar(label: str, total: int, done: int) -> Iterator[Advance]:
+    """A progress bar in plain HTML, which needs no widgets."""
+    from IPython.display import HTML, display
+
+    def bar(value: int, text: str) -> HTML:
+        return HTML(f'<progress max="{total}" value="{value}"></progress> {html.escape(text)}')
+
+    shown = display(bar(done, label), display_id=True)
     try:
-        yield advance
+        yield paced(lambda value, left: shown.update(bar(value, f"{label}, {left} left")), 0.5, total, done)
     finally:
         shown.update(HTML(""))
 

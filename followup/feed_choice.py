@@ -37,7 +37,7 @@ def open_feed(
 
 
 def recomputing(trial: Trial, positions: np.ndarray, job: Job, device: torch.device, *, fresh: bool) -> RecomputeFeed:
-    """Of the cache's views, or of ``fresh`` random crops."""
+    """Open a feed that runs the source on the cache's views, or on ``fresh`` random crops."""
     source, images, cache = trial.source, job.parent(trial.images).path, trial.cache
     network = FastSource(source.features(job.parent(source)), source.preprocessing.size, device)
     pixels, views = sample_pixels(ArrayReader(images, "train/pixels")), None

@@ -38,7 +38,7 @@ def _gather(codes: Tensor, maps: np.ndarray, positions: np.ndarray) -> Tensor:
 
 
 class CacheFeed:
-    """Holds the ``resident`` share of the images on ``home``, and streams the rest."""
+    """A feed of cached maps. It holds the ``resident`` share of the images on ``home``, and streams the rest."""
 
     def __init__(
         self, cache: OpenCache, views: Views, wanted: Wanted, device: torch.device, resident: float, home: torch.device
@@ -86,7 +86,7 @@ class CacheFeed:
             yield Maps(draw, codes, self._wanted.slots, tuple(coding))
 
     def overflowed(self) -> bool:
-        """Extraction has seen to that."""
+        """A cache never has, because extraction checks every map."""
         return False
 
 
@@ -105,7 +105,7 @@ def _load(split: CachedSplit, images: int, home: torch.device) -> Coded:
 
 
 class RecomputeFeed:
-    """Runs the source at every step: on the crops of ``views``, or without them on fresh ones."""
+    """A feed that runs the source at every step: on the crops of ``views``, or without them on fresh ones."""
 
     def __init__(self, images: ImageFeed, source: FastSource, wanted: Wanted, views: Views | None, bits: int) -> None:
         self._images, self._source, self._wanted, self.views, self._bits = images, source, wanted, views, bits

@@ -27,7 +27,9 @@ from followup.scrambles import Scramble
 BATCH = 128
 
 
-class Test(NamedTuple):
+class Retest(NamedTuple):
+    """A test of a trained follow-up, repeated with a new draw of the scramble for each image."""
+
     scramble: Scramble
     repeats: int
     seed: int
@@ -36,7 +38,7 @@ class Test(NamedTuple):
 @torch.no_grad()
 def score_together(
     trial: Trial, design: Design, trained: Artifact,
-    tests: Sequence[Test], demands: Sequence[Demand], jobs: Sequence[Job],
+    tests: Sequence[Retest], demands: Sequence[Demand], jobs: Sequence[Job],
 ) -> list[Summary]:  # fmt: skip
     job, shape = jobs[0], design.map_shape[1:]
     with computing(job.device) as device:
@@ -51,8 +53,8 @@ def score_together(
     return [save_predictions(job.folder, test.numpy(), labels) for job, test in zip(jobs, predicted, strict=True)]
 
 
-def streams(tests: Sequence[Test], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
-    """Each repeat has its own stream of permutations, so none depends on what else is being scored."""
+def streams(tests: Sequence[Retest], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
+    """A random stream for each repeat of each scramble, so that none depends on what else is being scored."""
     return [
         (test.scramble, np.random.default_rng([test.seed, repeat, int(fingerprint(str(test.scramble)), 16), *more]))
         for test in tests
@@ -61,7 +63,7 @@ def streams(tests: Sequence[Test], *more: int) -> list[tuple[Scramble, np.random
 
 
 def _predict(
-    design: Design, tests: Sequence[Test], feed: Feed, logits: Callable[[Maps, np.ndarray], Tensor]
+    design: Design, tests: Sequence[Retest], feed: Feed, logits: Callable[[Maps, np.ndarray], Tensor]
 ) -> list[Tensor]:
     """Each test's (repeats, images) classes."""
     images, shape, drawn = len(feed.labels["test"]), design.map_shape[1:], streams(tests)

@@ -207,9 +207,9 @@ class ScrambleTest(Step):
 
     @staticmethod
     def compute_together(steps: Sequence["ScrambleTest"], jobs: Sequence[Job]) -> list[Summary]:
-        from followup.scoring import Test, score_together
+        from followup.scoring import Retest, score_together
 
-        followup, tests = steps[0].followup, [Test(step.scramble, step.repeats, step.seed) for step in steps]
+        followup, tests = steps[0].followup, [Retest(step.scramble, step.repeats, step.seed) for step in steps]
         demands = [step.demand for step in steps]
         return score_together(followup.trial, followup.design, jobs[0].parent(followup), tests, demands, jobs)
 

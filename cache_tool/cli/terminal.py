@@ -2,7 +2,6 @@
 
 import json
 import sys
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -39,27 +38,14 @@ class Display(progress.Listener):
 
     @contextmanager
     def track(self, label: str, total: int, done: int = 0) -> Iterator[progress.Advance]:
-        with (self._bar if sys.stderr.isatty() else self._lines)(_plain(label), max(total, 1), done) as advance:
-            yield advance
-
-    @contextmanager
-    def _lines(self, label: str, total: int, done: int) -> Iterator[progress.Advance]:
-        start = last = time.monotonic()
-        new = 0
+        total = max(total, 1)
+        if sys.stderr.isatty():
+            yield from self._bar(_plain(label), total, done)
+            return
         if done:
             tell(f"{label}: resuming at {done / total:.0%}")
+        yield progress.paced(lambda value, left: tell(f"{label}: {value / total:.0%}, ETA {left}"), 30, total, done)
 
-        def advance(amount: int) -> None:
-            nonlocal last, new
-            new += amount
-            if (now := time.monotonic()) - last > 30 and new:
-                left = (total - done - new) * (now - start) / new
-                tell(f"{label}: {(done + new) / total:.0%}, ETA {progress.duration(left)}")
-                last = now
-
-        yield advance
-
-    @contextmanager
     def _bar(self, label: str, total: int, done: int) -> Iterator[progress.Advance]:
         from rich import progress as rich
         from rich.console import Console
@@ -82,7 +68,7 @@ class Display(progress.Listener):
 
 def table(rows: Rows, columns: Sequence[str] = ()) -> None:
     """Aligned columns. Nothing is cut or wrapped, so that a name can be copied."""
-    from rich.cells import cell_len
+    from rich.cells import cell_len, set_cell_size
 
     def text(value: Any) -> str:
         return "-" if value is None else f"{value:.3g}" if isinstance(value, float) else _plain(value)
@@ -93,9 +79,7 @@ def table(rows: Rows, columns: Sequence[str] = ()) -> None:
     lines = [[name.replace("_", " ") for name in columns], *([text(row.get(name)) for name in columns] for row in rows)]
     widths = [max(cell_len(line[place]) for line in lines) for place in range(len(columns))]
     for line in lines:
-        print(
-            "  ".join(cell + " " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)).rstrip()
-        )
+        print("  ".join(map(set_cell_size, line, widths)).rstrip())
     print()
 
 

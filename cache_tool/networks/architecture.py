@@ -124,7 +124,7 @@ def units_load(units: list[UnitShape], height: int, width: int) -> Load:
 
 @cache
 def base_load(erf: int, width: float, size: int, share: float = 1.0) -> Load:
-    """For that share of the last map's positions. The closing 1x1 units skip the others."""
+    """A base's load when that share of its last map's positions is read. The closing 1x1 units skip the others."""
     units, side = base_units(erf, width), reduced(size, BASE_STRIDE)
     stem = reduced(size, 2) ** 2 * units[0].inputs
     closing = [replace(unit, stride=1) for unit in takewhile(lambda unit: unit.kernel == 1, reversed(units))]

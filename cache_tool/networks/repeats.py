@@ -111,7 +111,7 @@ class _Pool(torch.autograd.Function):
         shares = repeats.counts[:heavy, None] / positions
         context.saved = owners, shares, positions, rows.dtype
         singles = rows[heavy:].split(owners[heavy:].bincount(minlength=images).tolist())
-        means = torch.stack([own.sum(0) for own in singles]).to(torch.promote_types(rows.dtype, torch.float32))
+        means = torch.stack([vectors.sum(0) for vectors in singles]).to(torch.promote_types(rows.dtype, torch.float32))
         return means.div_(positions).index_add_(0, owners[:heavy], shares * rows[:heavy])
 
     @staticmethod

@@ -46,11 +46,11 @@ def files_under(folder: Path) -> list[Path]:
         if not isinstance(error, FileNotFoundError):
             raise error
 
-    found = []
+    files = []
     for parent, folders, names in os.walk(folder, onerror=fail):
         links = [name for name in folders if os.path.islink(os.path.join(parent, name))]
-        found += [Path(parent, name) for name in (*names, *links)]
-    return sorted(found)
+        files += [Path(parent, name) for name in (*names, *links)]
+    return sorted(files)
 
 
 def bytes_under(folder: Path) -> int:

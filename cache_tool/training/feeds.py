@@ -68,7 +68,7 @@ def to_images(pixels: np.ndarray | Tensor, device: torch.device) -> Tensor:
 
 
 class ImageFeed:
-    """Random crops and flips for a draw that has a seed, and centre crops for one that has none."""
+    """A feed of decoded images: random crops and flips for a draw that has a seed, and otherwise centre crops."""
 
     def __init__(self, images: Path, preprocessing: Preprocessing, flip: bool, device: torch.device) -> None:
         self.labels = read_labels(images)

@@ -18,11 +18,11 @@ from cache_tool.sources.source import Source
 from cache_tool.training.feeds import file_batches
 from cache_tool.training.predictions import PREDICTIONS
 from followup.permutations import draw
-from followup.scoring import Test, streams
+from followup.scoring import Retest, streams
 from followup.scrambles import INTACT
 
 IMAGES_PER_PART = 1024
-Heads = Sequence[tuple[Callable[[], nn.Module], Test]]  # What loads each classifier of maps, and how it is tested.
+Heads = Sequence[tuple[Callable[[], nn.Module], Retest]]  # What loads each classifier of maps, and how it is tested.
 
 
 def predict_images(source: Source, heads: Heads, files: Files, jobs: Sequence[Job]) -> list[Summary]:

@@ -68,10 +68,10 @@ class Predictions(Step):
     @classmethod
     def build_together(cls, steps: Sequence["Predictions"], jobs: Sequence[Job]) -> list[Summary]:
         from followup.evaluation.predicting import predict_images
-        from followup.scoring import Test
+        from followup.scoring import Retest
 
         workspace = jobs[0].workspace
-        heads = [(partial(step.classifier.head, workspace.get(step.classifier)), Test(*step.test)) for step in steps]
+        heads = [(partial(step.classifier.head, workspace.get(step.classifier)), Retest(*step.test)) for step in steps]
         return predict_images(steps[0].trial.source, heads, steps[0].images.files(workspace), jobs)
 
 

@@ -12,6 +12,7 @@ from benchmarks.textbook import textbook_base, textbook_followup
 from cache_tool import BaseNet
 from cache_tool.networks.architecture import KERNELS, base_parameters, matched_width
 from cache_tool.networks.freezing import freeze
+from cache_tool.networks.layers import _WideConv
 from cache_tool.recipe import make_recipe
 from cache_tool.training.learner import Learner
 from cache_tool.training.loop import shuffled
@@ -183,3 +184,13 @@ def test_a_loss_that_is_not_finite_publishes_nothing(trained):
     with pytest.raises(cache_tool.CachetoolError, match="no longer finite"):
         followup.train_followup(trained, "tiny", network=Exploding)
     assert len(trained.folders("followups")) == 1
+
+
+def test_a_wide_layers_gradients_are_those_of_a_plain_convolution():
+    torch.manual_seed(0)
+    maps, weight = (torch.rand(shape).double().requires_grad_() for shape in ((2, 5, 3, 4), (6, 5, 1, 1)))
+    ours, plain = (
+        torch.autograd.grad(convolve(maps, weight).square().sum(), [maps, weight])
+        for convolve in (_WideConv.apply, nn.functional.conv2d)
+    )
+    torch.testing.assert_close(ours, plain)
