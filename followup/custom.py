@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.backbones.identity import identify, layer_outputs, settings
+from cache_tool.backbones.identity import identify
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError, blaming
+from cache_tool.loading.hashing import layer_outputs, settings
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.weights import clone, made_on_cpu, seeded
 from cache_tool.system.files import fingerprint

@@ -10,11 +10,11 @@ from torch import nn
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.records import from_record
 from cache_tool.artifacts.workspace import Workspace, open_current
-from cache_tool.backbones.identity import model_identity
+from cache_tool.backbones.identity import remembered_identity
 from cache_tool.backbones.steps import Backbone
 from cache_tool.errors import InputError
 from cache_tool.images.transform import Transform
-from cache_tool.loading.own import make_model
+from cache_tool.loading.own import make_model, probe_outputs
 from cache_tool.public import public
 from cache_tool.sources.source import Source
 from followup.custom import identify_network
@@ -60,6 +60,7 @@ def with_module(workspace: Workspace, source: Source, backbone: Any) -> Source:
     """A stored source with the user's module put back, provided that it is the same one."""
     if isinstance(source, Backbone):
         model, _ = make_model(backbone, source.pretrained)
-        if model_identity(workspace, model, source.preprocessing.size) == source.pretrained.identity:
+        outputs = probe_outputs(model, source.preprocessing.size, source.pretrained.colours)
+        if remembered_identity(workspace, model, outputs) == source.pretrained.identity:
             return replace(source, pretrained=replace(source.pretrained, module=model))
     raise InputError(f"backbone= is not the module that {source.label} came from.")

@@ -23,7 +23,7 @@ BULKY = ("images", "caches", "features")  # These are large, and can be made aga
 # The name in manifests of every step, and of every dataclass in a step's fields. A manifest can make nothing else be
 # imported. A class may move or be renamed, while its stored name and the names of its fields stay.
 TYPES = {
-    "Pixels": "cache_tool.backbones.pretrained:Pixels",
+    "Pixels": "cache_tool.loading.origin:Pixels",
     "Pretrained": "cache_tool.backbones.pretrained:Pretrained",
     "Survey": "cache_tool.backbones.steps:Survey",
     "Backbone": "cache_tool.backbones.steps:Backbone",

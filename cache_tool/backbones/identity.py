@@ -1,43 +1,16 @@
 """Telling whether a user's module is the one that earlier results came from."""
 
-import argparse
-import hashlib
-import inspect
 import io
-import types
-from contextlib import ExitStack
-from dataclasses import is_dataclass
-from enum import Enum
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor, nn
 
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.errors import blaming
-from cache_tool.networks.freezing import probe
-from cache_tool.networks.weights import seeded, serialise
+from cache_tool.loading.hashing import settings, signature
 from cache_tool.system.files import fingerprint, shared_like, writable, write_whole
 
 TOLERANCE = 2e-5  # Above the rounding that differs between machines and thread counts.
-_LIBRARIES = ("torch", "torchvision", "timm", "builtins")
-
-
-def _instructions(code: types.CodeType) -> list[Any]:
-    constants = [
-        _instructions(value) if isinstance(value, types.CodeType) else sorted(map(repr, value))
-        if isinstance(value, frozenset) else repr(value)
-        for value in code.co_consts
-    ]  # fmt: skip
-    return [code.co_code.hex(), code.co_names, constants]
-
-
-def _code(kind: type) -> list[Any]:
-    """The methods of a class as they are loaded, which in a notebook or after an edit is not what a file says."""
-    own = [base for base in kind.__mro__ if base.__module__.partition(".")[0] not in _LIBRARIES]
-    return [_instructions(f.__code__) for base in own for f in vars(base).values() if inspect.isfunction(f)]
 
 
 def identify(workspace: Workspace, module: nn.Module, outputs: list[Tensor]) -> str:
@@ -46,25 +19,13 @@ def identify(workspace: Workspace, module: nn.Module, outputs: list[Tensor]) -> 
     The outputs catch an edit to a function or a constant outside the module's classes. Their last bits vary
     between machines, so outputs that match ones seen before take on those ones' hash.
     """
-    layers = [
-        [
-            name,
-            type(layer).__name__,
-            {k: v for k, v in vars(layer).items() if type(v) in (int, float, str, bool) and k != "training"},
-        ]
-        for name, layer in module.named_modules()
-    ]
-    code = sorted(fingerprint(_code(kind)) for kind in {type(layer) for layer in module.modules()})
-    trainable = [parameter.requires_grad for parameter in module.parameters()]
-    static = fingerprint([hashlib.sha256(serialise(module.state_dict())).hexdigest(), layers, code, trainable])
-    values = torch.cat([output.float().flatten() for output in outputs]).cpu().numpy()
-    values = values[:: 1 + len(values) // 50_000 | 1]
+    static, values = current = signature(module, outputs)
     folder = workspace.path / ".probes" / static
     for file in sorted(folder.glob("[!.]*.npy")):
         seen = np.load(file)
         if seen.shape == values.shape and np.linalg.norm(seen - values) <= TOLERANCE * np.linalg.norm(seen):
             return file.stem
-    identity = fingerprint([static, hashlib.sha256(values.tobytes()).hexdigest()])
+    identity = current.identity
     content = io.BytesIO()
     np.save(content, values)
     _remember(workspace, folder / f"{identity}.npy", content.getvalue())
@@ -77,45 +38,6 @@ def _remember(workspace: Workspace, file: Path, content: bytes) -> None:
             write_whole(file, content)
 
 
-def layer_outputs(module: nn.Module, example: Tensor, *, inputs: bool = False) -> list[Tensor]:
-    """A sample of what each layer gives, and with ``inputs`` of what it gets. A head of zeros hides neither."""
-    kept: list[Tensor] = []
-
-    def keep(layer: nn.Module, given: Any, made: Any) -> None:
-        for value in (*(given if inputs else ()), made):
-            if isinstance(value, Tensor):
-                kept.append(value.detach().flatten()[:: value.numel() // 256 | 1].clone())
-
-    with ExitStack() as hooks:
-        for layer in module.modules():
-            hooks.enter_context(layer.register_forward_hook(keep))
-        module(example)
-    return kept
-
-
-def _described(value: Any, depth: int = 8) -> Any:
-    """A setting of any kind, without addresses in memory."""
-    if isinstance(value, Tensor | np.ndarray):
-        return hashlib.sha256(torch.as_tensor(value).detach().cpu().double().numpy().tobytes()).hexdigest()
-    if value is None or isinstance(value, int | float | str | bytes | slice | range | Enum | np.generic | torch.dtype):
-        return repr(value)
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, value))
-    if depth and isinstance(value, dict | list | tuple):
-        return [_described(item, depth - 1) for item in (value.items() if isinstance(value, dict) else value)]
-    if depth and (is_dataclass(value) or isinstance(value, types.SimpleNamespace | argparse.Namespace)):
-        return _described(getattr(value, "__dict__", {}), depth - 1)
-    return _instructions(value.__code__) if inspect.isfunction(value) else getattr(value, "__name__", "")
-
-
-def settings(module: nn.Module) -> str:
-    """A hash of the settings that are not plain numbers or text, such as a stride."""
-    own = {*vars(nn.Module()), "weight", "bias"}  # weight_norm and pruning compute the last two at every call.
-    return fingerprint(
-        [_described({k: v for k, v in vars(layer).items() if k not in own}) for layer in module.modules()]
-    )
-
-
 def tell_apart(workspace: Workspace, identity: str, module: nn.Module) -> str:
     """The first module that had this identity keeps it. One that differs only in its ``settings`` gets another."""
     file, own = workspace.path / ".probes" / f"{identity}.settings", settings(module)
@@ -126,9 +48,6 @@ def tell_apart(workspace: Workspace, identity: str, module: nn.Module) -> str:
     return identity if file.read_bytes() == own.encode() else fingerprint([identity, own])
 
 
-def model_identity(workspace: Workspace, model: nn.Module, size: int) -> str:
-    with seeded(), torch.no_grad():
-        with blaming(f"The backbone must take images of shape (N, 3, {size}, {size}), or be given --size"):
-            outputs = layer_outputs(model, probe((1, 3, size, size)))
-        with blaming("The backbone's weights cannot be stored"):
-            return tell_apart(workspace, identify(workspace, model, outputs), model)
+def remembered_identity(workspace: Workspace, module: nn.Module, outputs: list[Tensor]) -> str:
+    """The identity that a backbone has in this workspace."""
+    return tell_apart(workspace, identify(workspace, module, outputs), module)

@@ -97,10 +97,26 @@ def _choose(path: Path, saved: dict[str, Tensor], trunk: list[str], key: str) ->
     return best[0]
 
 
-def load_checkpoint(model: nn.Module, path: Path, key: str = "") -> tuple[str, ...]:
+def fit_classifiers(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Give a layer the number of outputs that ``state`` has for it, where nothing else differs."""
+    for name, layer in model.named_modules():
+        weight = state.get(f"{name}.weight")
+        if isinstance(layer, nn.Linear | nn.Conv2d) and weight is not None and "weight" in layer._parameters:
+            before, outputs = len(layer.weight), len(weight) if weight.ndim else 0
+            if outputs not in (0, before) and weight.shape[1:] == layer.weight.shape[1:]:
+                layer.weight = nn.Parameter(torch.zeros(weight.shape))
+                layer.bias = None if layer.bias is None else nn.Parameter(torch.zeros(outputs))
+                setattr(layer, "out_features" if isinstance(layer, nn.Linear) else "out_channels", outputs)
+                for owner in model.modules():
+                    if vars(owner).get("num_classes") == before:
+                        vars(owner)["num_classes"] = outputs
+
+
+def load_checkpoint(model: nn.Module, path: Path, key: str = "", keep: tuple[str, ...] = ()) -> tuple[str, ...]:
     """Load the network that ``key`` names, or the only one. Its classifier may be another, or absent.
 
-    Returns the prefixes of the classifiers that the file has no weights for.
+    A classifier takes the file's number of classes, unless its prefix is in ``keep``. Returns the prefixes of the
+    classifiers that the file has no weights for.
     """
     saved = {_plain(name): tensor for name, tensor in _tensors(_read(path))}
     own = {name: tensor for name, tensor in model.state_dict().items() if not name.endswith("num_batches_tracked")}
@@ -111,6 +127,13 @@ def load_checkpoint(model: nn.Module, path: Path, key: str = "") -> tuple[str, .
     state = {name.removeprefix(prefix): tensor for name, tensor in saved.items() if name.startswith(prefix)}
     if missing := [name for name in trunk if name not in state]:
         raise InputError(f"--weights {path} lacks keys of this backbone: {some_of(missing)}.")
+    for head in set(heads) - set(keep):
+        parts = [name for name in names if name.startswith(head)]
+        closing = parts[-1].rpartition(".")[0] + "."
+        same_parts = set(parts) == {name for name in state if name.startswith(head) and "num_batches" not in name}
+        if same_parts and all(state[n].shape == own[names[n]].shape for n in parts if not n.startswith(closing)):
+            fit_classifiers(model, {names[name]: state[name] for name in parts})
+    own = model.state_dict()
     fitting = {name for name in names if name in state and state[name].shape == own[names[name]].shape}
     # A deeper network of the same family has every key of a shallower one, and more inside the same stages.
     stages = {name.partition(".")[0] for name in trunk}

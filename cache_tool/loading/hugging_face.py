@@ -1,29 +1,32 @@
-"""Vision models of the transformers library, with their own processors. No code of a repository is ever run."""
+"""Vision models of the transformers library. No code of a repository is ever run."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import asdict
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from PIL import Image
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.errors import CachetoolError, InputError
+from cache_tool.errors import CachetoolError, InputError, blaming, some_of
+from cache_tool.loading.declarations import transformers_declared
+from cache_tool.loading.origin import ADAPTER, OPTIONAL_PARTS, Origin, Settings, refuse_adapter
+from cache_tool.loading.processors import processor_settings, stated_settings
+from cache_tool.loading.tower import Tower, has_text, text_weights
+from cache_tool.networks.freezing import probe
+from cache_tool.networks.normalised import Declared, Normalised
 from cache_tool.networks.weights import seeded
-from cache_tool.recipe import Preprocessing
 from cache_tool.system.files import WEIGHTS
 
-CONFIG = "config.json"
-_SETTINGS = {"trust_remote_code": False}
+_TOKENIZER = "tokenizer"  # Its folder, beside the stored weights.
 
 
 @contextmanager
-def _library() -> Iterator[Any]:
+def quiet_transformers() -> Iterator[Any]:
     """transformers, without the bars and reports that it prints as it loads."""
     try:
         import transformers
@@ -34,88 +37,137 @@ def _library() -> Iterator[Any]:
     logs.set_verbosity_error()
     logs.disable_progress_bar()
     try:
-        yield transformers
+        with seeded():
+            yield transformers
     finally:
         logs.set_verbosity(level)
         if bars:
             logs.enable_progress_bar()
 
 
-class Tower(nn.Module):
-    """A model's image side. Its layers have their names in ``AutoModel``, with any classifier beside them."""
-
-    def __init__(self, whole: Any) -> None:
-        super().__init__()
-        for name in [name for name, _ in whole.named_children() if name.startswith("text_")]:
-            delattr(whole, name)
-        for owner in dict.fromkeys([whole.base_model, whole]):
-            for name, child in owner.named_children():
-                if child is not whole.base_model:
-                    self.add_module(name, child)
-            for name, parameter in owner.named_parameters(recurse=False):
-                self.register_parameter(name, parameter)
-        self.whole = [whole.eval()]  # In a list, so that its layers are not registered twice.
-        classifies = "ForImageClassification" in type(whole).__name__
-        self.num_classes = whole.config.num_labels if classifies else 0
-        self.class_names = [whole.config.id2label[label] for label in range(self.num_classes)]
-
-    def forward(self, images: Tensor) -> Tensor:
-        (whole,) = self.whole
-        output = getattr(whole, "get_image_features", whole)(pixel_values=images)
-        return output if isinstance(output, Tensor) else output[0]
+def find_commit(origin: Origin) -> str:
+    """The commit that a name on the hub stands for now."""
+    name, revision = origin.repository
+    with quiet_transformers() as library:
+        for file in ("config.json", ADAPTER):
+            try:
+                path = library.utils.cached_file(
+                    name, file, revision=revision, _raise_exceptions_for_missing_entries=False
+                )
+            except Exception as error:  # Each HTTP client has its own kinds.
+                raise CachetoolError(
+                    f"hf:{origin.name} could not be had: {error}\nWithout a network, give hf:FOLDER."
+                ) from error
+            if path:
+                return Path(path).parent.name
+    raise InputError(f"hf:{origin.name} has no config.json, so it is no model of transformers.")
 
 
-def _preprocessing(name: str, processor: Any) -> Summary:
-    found = processor.to_dict()
-    size, crop = found.get("size") or {}, (found.get("do_center_crop") and found.get("crop_size")) or {}
-    sides = {size.get("height"), size.get("width")} - {None}
-    resize = sides.pop() if len(sides) == 1 else size.get("shortest_edge")
-    side, squash = crop.get("height", resize), "height" in size
-    if found.get("crop_pct") and resize and not squash:  # ConvNeXt's processor, which ResNets use too.
-        side, resize, squash = resize, int(resize / found["crop_pct"]) if resize < 384 else resize, resize >= 384
-    scale = 255 * found.get("rescale_factor", 1) if found.get("do_rescale") else 255
-    mean, std = (found["image_mean"], found["image_std"]) if found.get("do_normalize") else ((0,) * 3, (1,) * 3)
-    interpolation = Image.Resampling(found.get("resample", 2)).name.lower()
-    steps = Preprocessing(resize or 0, side or 0, interpolation, False, squash, transformers=True)
-    settings = {"mean": [value / scale for value in mean], "std": [value / scale for value in std]}
-    if not resize or not _agrees(processor, steps, **settings):
-        raise InputError(
-            f"The processor of hf:{name} does more than resize, crop and normalise, so cachetool cannot repeat it. "
-            "Give the model as a module of your own, with --mean, --std and --size."
-        )
-    return settings | {"preprocessing": asdict(steps)}
+def _where(origin: Origin) -> dict[str, Any]:
+    name, revision = origin.repository
+    return {"pretrained_model_name_or_path": name, "revision": revision, "trust_remote_code": False}
 
 
-def _agrees(processor: Any, steps: Preprocessing, mean: list[float], std: list[float]) -> bool:
-    """Whether the processor makes of a colourful, oblong picture what these settings do."""
-    from cache_tool.images.transform import Transform
+def _loader(library: Any, origin: Origin) -> Any:
+    """The class that has the head that the weights were saved with."""
+    name, revision = origin.repository
+    if library.utils.find_adapter_config_file(name, revision=revision):
+        refuse_adapter(f"hf:{origin.name}")
+    described, _ = library.PretrainedConfig.get_config_dict(name, revision=revision)
+    if described.get("auto_map") and described.get("model_type") not in library.CONFIG_MAPPING:
+        raise InputError(f"hf:{origin.name} needs code from its repository, and cachetool runs none.")
+    saved_as = (described.get("architectures") or [""])[0]
+    if "ForImageClassification" in saved_as or ("pretrained_cfg" in described and described.get("num_classes")):
+        return library.AutoModelForImageClassification
+    return getattr(library, saved_as, library.AutoModel) if re.search("Vision.*Model", saved_as) else library.AutoModel
 
-    coarse = torch.randint(256, (12, 16, 3), generator=torch.Generator().manual_seed(0), dtype=torch.uint8)
-    picture = Image.fromarray(coarse.numpy()).resize((401, 300), Image.Resampling.BILINEAR)
-    theirs = processor(images=picture, return_tensors="pt")["pixel_values"][0]
-    theirs = theirs * torch.tensor(std)[:, None, None] + torch.tensor(mean)[:, None, None]
-    ours = Transform(steps)(picture)
-    return ours.shape == theirs.shape and bool((ours - theirs).abs().mean() < 0.004)
+
+@torch.no_grad()
+def _unloaded(origin: Origin, whole: Any, missing: Sequence[str], settings: Settings) -> list[str]:
+    """The parts that the library filled at random. If the image's features depend on one, the model is refused."""
+    tensors = {name: value for name, value in whole.state_dict().items() if name in missing}
+    tensors = {name.removeprefix(f"{whole.base_model_prefix}."): value for name, value in tensors.items()}
+    parts = {found[0] if found[0].endswith(".") else name for name in tensors if (found := OPTIONAL_PARTS.match(name))}
+    needed = {name: value for name, value in tensors.items() if not OPTIONAL_PARTS.match(name)}
+    needed = {name: value for name, value in needed.items() if value.is_floating_point()}
+    if needed:
+        kept, size = [value.clone() for value in needed.values()], settings["preprocessing"]["size"]
+        for value in needed.values():
+            value.fill_(torch.nan)
+        network = Normalised(Tower(whole, tuple(parts)), colours=settings["colours"])
+        if network(probe((1, 3, size, size))).isnan().any():
+            raise InputError(
+                f"The weights of hf:{origin.name} lack {some_of(sorted(needed))}, which transformers would fill at "
+                "random. If they were saved from a wrapper, call save_pretrained on the model inside it."
+            )
+        for value, before in zip(needed.values(), kept, strict=True):
+            value.copy_(before)
+    return sorted(parts | {name.rpartition(".")[0] + "." for name in needed if name.endswith((".weight", ".bias"))})
 
 
-def store(name: str, folder: Path) -> Summary:
-    with _library() as library, seeded():
-        described, _ = library.PretrainedConfig.get_config_dict(name)
-        if described.get("auto_map") and described.get("model_type") not in library.CONFIG_MAPPING:
-            raise InputError(f"hf:{name} needs code from its repository, and cachetool runs none.")
-        classifies = any("ForImageClassification" in kind for kind in described.get("architectures") or ())
-        loader = library.AutoModelForImageClassification if classifies else library.AutoModel
-        settings = _preprocessing(name, library.AutoImageProcessor.from_pretrained(name, **_SETTINGS))
-        whole, report = loader.from_pretrained(name, dtype=torch.float32, output_loading_info=True, **_SETTINGS)
+def fetch(origin: Origin) -> tuple[nn.Module, Settings]:
+    """The whole model, and the settings of its processor."""
+    with quiet_transformers() as library:
+        origin = origin if origin.in_folder or origin.commit else replace(origin, commit=find_commit(origin))
+        loader = _loader(library, origin)
+        whole, report = loader.from_pretrained(**_where(origin), dtype=torch.float32, output_loading_info=True)
+        channels = getattr(getattr(whole.config, "vision_config", whole.config), "num_channels", 3)
+        try:
+            processor = library.AutoImageProcessor.from_pretrained(**_where(origin))
+            settings = processor_settings(f"hf:{origin.name}", processor, channels)
+        except (InputError, OSError, ValueError):
+            if not (origin.pixels.mean and origin.pixels.size):
+                raise
+            settings = stated_settings(origin.pixels.size, channels)
+    unloaded = _unloaded(origin, whole, report["missing_keys"], settings)
+    return whole, settings | {"unloaded": unloaded, "commit": origin.commit}
+
+
+def _tokenizer(origin: Origin, stored: Path | None) -> Any:
+    with quiet_transformers() as library, blaming(f"The tokenizer of hf:{origin.name} could not be had"):
+        if stored and (stored / _TOKENIZER).is_dir():
+            return library.AutoTokenizer.from_pretrained(stored / _TOKENIZER)
+        tokenizer = library.AutoTokenizer.from_pretrained(**_where(origin))
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):  # Without its files, the library makes an empty one.
+        raise InputError(f"hf:{origin.name} has no tokenizer, so it cannot read text. Save one beside the model.")
+    return tokenizer
+
+
+def store(origin: Origin, whole: Any, folder: Path) -> None:
+    with quiet_transformers():
         whole.save_pretrained(folder, max_shard_size="1000GB")  # In that form, later versions of it can read them.
     (folder / "model.safetensors").rename(folder / WEIGHTS)
-    parts = (key.removeprefix(f"{whole.base_model_prefix}.").rpartition(".")[0] for key in report["missing_keys"])
-    return settings | {"unloaded": sorted({"pooler." if part.startswith("pooler") else f"{part}." for part in parts})}
+    if has_text(whole):
+        with suppress(InputError):  # Only text needs it, and that says why there is none.
+            _tokenizer(origin, None).save_pretrained(folder / _TOKENIZER)
 
 
-def load(artifact: Artifact) -> nn.Module:
-    described = json.loads(artifact.file(CONFIG).read_bytes())
-    with _library() as library:
+def restore(file: Callable[[str], Path]) -> nn.Module:
+    described = json.loads(file("config.json").read_bytes())
+    with quiet_transformers() as library:
         kind = getattr(library, described["architectures"][0])
-        config, state = kind.config_class.from_dict(described), load_file(artifact.file(WEIGHTS))
-        return Tower(kind.from_pretrained(None, config=config, state_dict=state, dtype=torch.float32))
+        config, state = kind.config_class.from_dict(described), load_file(file(WEIGHTS))
+        return kind.from_pretrained(None, config=config, state_dict=state, dtype=torch.float32)
+
+
+class _TextEncoder:
+    """Loads the text tower and the tokenizer for each call, so that a network does not carry them."""
+
+    def __init__(self, origin: Origin, stored: Path | None) -> None:
+        self.origin, self.stored = origin, stored
+
+    def __call__(self, prompts: Sequence[str]) -> tuple[Tensor, Tensor]:
+        tokenizer = _tokenizer(self.origin, self.stored)
+        whole = restore(self.stored.joinpath) if self.stored else fetch(self.origin)[0]
+        with blaming(f"hf:{self.origin.name} cannot read the prompts"):
+            return text_weights(whole, tokenizer, prompts)
+
+
+def image_side(origin: Origin, whole: Any, unloaded: tuple[str, ...], stored: Path | None) -> tuple[Tower, Declared]:
+    """The model without its text tower, and what it declares."""
+    declared = transformers_declared(whole, unloaded)
+    if has_text(whole) and not any(part.startswith(("text_", "logit_")) for part in unloaded):
+        declared = replace(declared, encode_text=_TextEncoder(origin, stored))
+    for name in [name for name, _ in whole.named_children() if name.startswith("text_")]:
+        delattr(whole, name)
+    return Tower(whole, unloaded), declared

@@ -3,19 +3,21 @@
 import importlib
 import os
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from cache_tool.artifacts.workspace import Workspace
-from cache_tool.backbones.identity import model_identity
-from cache_tool.backbones.pretrained import Pixels, Pretrained
 from cache_tool.errors import InputError, blaming
 from cache_tool.loading.checkpoints import load_checkpoint
-from cache_tool.loading.inputs import accepted_size, built_size, measured_settings
+from cache_tool.loading.hashing import layer_outputs, signature
+from cache_tool.loading.inputs import accepted_size, built_size, measured_settings, takes_grey
+from cache_tool.loading.origin import Origin, Pixels
+from cache_tool.networks.freezing import probe
+from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.weights import clone, made_on_cpu, seeded
 from cache_tool.recipe import Preprocessing
 
@@ -47,36 +49,57 @@ def _uncompiled(model: nn.Module) -> nn.Module:
     return _Uncompiled(model.get_submodule("_orig_mod")) if type(model).__name__ == "OptimizedModule" else model
 
 
-def make_model(backbone: Any, step: Pretrained) -> tuple[nn.Module, tuple[str, ...]]:
-    """A copy of the module with the step's weights, and the classifiers that those leave out."""
+def make_model(backbone: Any, origin: Origin) -> tuple[nn.Module, tuple[str, ...]]:
+    """A copy of the module with the origin's weights, and the classifiers that those leave out."""
     given = _factory(backbone) if isinstance(backbone, str) else backbone
     with seeded(), torch.no_grad(), blaming("The backbone cannot be made or copied"):
         model = clone(given) if isinstance(given, nn.Module) else made_on_cpu(given) if callable(given) else given
         if not isinstance(model, nn.Module):
-            raise InputError(f"The backbone {backbone!r} gives a {type(model).__name__}, not an nn.Module.")
+            raise InputError(f"The backbone gives a {type(model).__name__}, not an nn.Module.")
         if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
             raise InputError(
                 "The layers of a TorchScript module cannot be read. Give the module that it was made from."
             )
         model = _uncompiled(model).cpu().float().eval()
-    return model, load_checkpoint(model, Path(step.file), step.weights_key) if step.file else ()
+    if not origin.file:
+        return model, ()
+    # A stored origin that lists a classifier as unloaded was identified with the module's own one in place.
+    return model, load_checkpoint(model, Path(origin.file), origin.weights_key, keep=origin.unloaded)
 
 
-def own_model(workspace: Workspace, backbone: Any, step: Pretrained, default: Preprocessing) -> Pretrained:
-    """``backbone`` is a module, a function that makes one, or the ``module:name`` of either.
+def probe_outputs(model: nn.Module, size: int, colours: str) -> list[Tensor]:
+    """A sample of what each layer gives for a fixed image."""
+    shape = (1, 1 if colours == "grey" else 3, size, size)
+    problem = f"The backbone must take images of shape (N, 3, {size}, {size}), or be given --size"
+    with seeded(), torch.no_grad(), blaming(problem):
+        return layer_outputs(model, probe(shape))
 
-    ``step`` has the user's weights and pixels, and is returned complete.
+
+def examine_module(
+    backbone: Any,
+    origin: Origin,
+    default: Preprocessing,
+    identify: Callable[[nn.Module, list[Tensor]], str] = lambda model, outputs: signature(model, outputs).identity,
+) -> Origin:
+    """Complete ``origin`` with a copy of the user's module, its identity and the input that it takes.
+
+    ``backbone`` is a module, a function that makes one, or the ``module:name`` of either.
     """
-    model, unloaded = make_model(backbone, step)
-    stated = step.pixels
+    model, unloaded = make_model(backbone, origin)
+    stated = origin.pixels
     with seeded():
-        found = measured_settings(model, stated.size or default.size, bool(stated.mean))
-    library = Preprocessing(**found["preprocessing"]) if found["preprocessing"] else None
-    with seeded():
-        size = stated.size or accepted_size(model, library.size if library else built_size(model) or default.size)
-    mean, std = (tuple(map(float, found[name])) if library else () for name in ("mean", "std"))
+        colours = "grey" if takes_grey(model, stated.size or built_size(model) or default.size) else "rgb"
+        settings = measured_settings(model, stated.size or default.size, bool(stated.mean), colours)
+        library = Preprocessing(**settings["preprocessing"]) if settings["preprocessing"] else None
+        usual = library.size if library else built_size(model) or default.size
+        size = stated.size or accepted_size(Normalised(model, colours=colours), usual)
+    mean, std = (tuple(map(float, settings[name])) if library else () for name in ("mean", "std"))
     plain = not library and not stated.size and size == default.size
     pixels = Pixels(stated.mean or mean, stated.std or std, 0 if plain else size, library)
     name = backbone if isinstance(backbone, str) else type(model).__name__
-    identity = model_identity(workspace, model, size)
-    return replace(step, name=name, identity=identity, module=model, pixels=pixels, unloaded=unloaded)
+    outputs = probe_outputs(model, size, colours)
+    with blaming("The backbone's weights cannot be stored"):
+        identity = identify(model, outputs)
+    return replace(
+        origin, name=name, identity=identity, module=model, pixels=pixels, unloaded=unloaded, colours=colours
+    )

@@ -26,19 +26,25 @@ NOTHING_DECLARED = Declared()
 
 
 class Normalised(nn.Module):
-    """A network behind its own normalisation, so that it takes RGB in [0, 1] like every source."""
+    """A network behind its own normalisation, so that it takes RGB in [0, 1] like every source.
+
+    ``colours`` is what the network takes: "rgb", "bgr" or "grey". The mean and std are always in the order of RGB.
+    """
 
     mean: Tensor
     std: Tensor
 
     def __init__(
         self, model: nn.Module, mean: Sequence[float] = (0,), std: Sequence[float] = (1,),
-        declared: Declared = NOTHING_DECLARED,
+        declared: Declared = NOTHING_DECLARED, colours: str = "rgb",
     ) -> None:  # fmt: skip
         super().__init__()
-        self.model, self.declared = model, declared
+        self.model, self.declared, self.colours = model, declared, colours
         self.register_buffer("mean", torch.tensor(mean, dtype=torch.float32).view(-1, 1, 1))
         self.register_buffer("std", torch.tensor(std, dtype=torch.float32).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Any:
-        return self.model((images - self.mean) / self.std)
+        images = (images - self.mean) / self.std
+        if self.colours == "grey":  # Pillow's weights. They add up to 1, so the order of the two steps is free.
+            images = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+        return self.model(images.flip(1) if self.colours == "bgr" else images)
