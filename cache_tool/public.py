@@ -5,13 +5,53 @@ import inspect
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, get_args
 
-from cache_tool.errors import InputError, one_of
+from cache_tool.errors import KEYWORDS, InputError, one_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_SINGLE = (str, Path, int, float, bool, type(None))
+_MOST_COMMAS = 20  # In one path.
+
+
+def flag(keyword: str) -> str:
+    """The command line's name for a keyword."""
+    return "--" + next((name for name in KEYWORDS if KEYWORDS[name] == keyword), keyword).replace("_", "-")
+
+
+def refuse_options(options: Mapping[str, Any], reason: str, names: Iterable[str] | None = None) -> None:
+    """Refuse any option that is given and cannot apply, with the message "--flag {reason}.".
+
+    ``names`` are those that cannot, by default all of ``options``. None, False and an empty list are not given.
+    """
+    for name in options if names is None else names:
+        if not any(options.get(name) is unset for unset in (None, False)) and options[name] not in ([], ()):
+            raise InputError(f"{flag(name)} {reason}.")
+
+
+def is_positional(parameter: inspect.Parameter) -> bool:
+    """Whether the command line takes a parameter as an argument, with no flag."""
+    return parameter.name in ("name", "path", "images", "image") and parameter.kind != parameter.KEYWORD_ONLY
+
+
+def is_list(parameter: inspect.Parameter) -> bool:
+    """Whether a parameter takes several values. Its annotation, which may be text, then has a ``Sequence``."""
+    return "Sequence[" in str(parameter.annotation)
+
+
+def split_commas(text: str) -> list[str]:
+    """The values in comma-separated text. A path that exists stays whole, also after ``hf:``."""
+    pieces, values = text.split(","), []
+    while pieces:
+        runs = [",".join(pieces[:count]) for count in range(min(len(pieces), _MOST_COMMAS + 1), 0, -1)]
+        forms = (form for run in runs for form in (run, run.strip()))
+        path = next((form for form in forms if os.path.exists(os.path.expanduser(form.removeprefix("hf:")))), "")
+        values.append(path or pieces[0].strip())
+        del pieces[: path.count(",") + 1]
+    return values
 
 
 def plain(value: Any) -> Any:
@@ -25,6 +65,20 @@ def plain(value: Any) -> Any:
     return value.tolist()
 
 
+def _argument(parameter: inspect.Parameter, value: Any) -> Any:
+    """A value as its function gets it: plain, and for a list option split at the commas."""
+    value = plain(value)
+    several = isinstance(value, list | tuple)
+    kinds = get_args(parameter.annotation) or [parameter.annotation]
+    if several and parameter.kind == parameter.KEYWORD_ONLY and all(kind in _SINGLE for kind in kinds):
+        raise InputError(f"{flag(parameter.name)} takes one value, not a list.")
+    items = value if several else [value]
+    if not is_list(parameter) or not any(isinstance(item, str) and "," in item for item in items):
+        return value
+    parts = [part for item in items for part in (split_commas(item) if isinstance(item, str) else [item])]
+    return parts if several or len(parts) > 1 else parts[0]
+
+
 def described_arguments(function: Callable[..., Any]) -> dict[str, str]:
     """What a docstring says under ``Args``."""
     block = (inspect.getdoc(function) or "").partition("\nArgs:\n")[2].partition("\n\n")[0]
@@ -32,7 +86,7 @@ def described_arguments(function: Callable[..., Any]) -> dict[str, str]:
 
 
 def public(function: Callable[P, R]) -> Callable[P, R]:
-    """Take numpy's values, and spell out ``**options: Unpack[...]`` in the signature and the docstring."""
+    """Take numpy's values and commas, and spell out ``**options: Unpack[...]`` in the signature and the docstring."""
     signature, text = inspect.signature(function), inspect.getdoc(function) or ""
     parameters = list(signature.parameters.values())
     if parameters[-1].kind == inspect.Parameter.VAR_KEYWORD:
@@ -43,7 +97,8 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             text = text.replace("\n\nReturns:", f"\n    {name}: {about}\n\nReturns:")
     if parameters[0].name == "workspace":
         text = text.replace("Args:", "Args:\n    workspace: Where the datasets' settings and the results are.")
-    names = [parameter.name for parameter in parameters]
+    by_name = {parameter.name: parameter for parameter in parameters}
+    names = list(by_name)
 
     @functools.wraps(function)
     def call(*given: Any, **named: Any) -> R:
@@ -51,10 +106,12 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
             one_of("The option", name, names)
         if given and names[0] == "workspace" and isinstance(given[0], str | os.PathLike):
             raise InputError(f"{function.__name__} takes a Workspace first: cache_tool.Workspace({str(given[0])!r}).")
+        given = (*map(_argument, parameters, given), *given[len(parameters) :])
+        named = {name: _argument(by_name[name], value) for name, value in named.items()}
         folder = os.getcwd()
         searched = folder in sys.path
         try:
-            return function(*plain(given), **{name: plain(value) for name, value in named.items()})
+            return function(*given, **named)
         finally:
             if not searched and folder in sys.path:  # A backbone's module was looked for there.
                 sys.path.remove(folder)

@@ -1,6 +1,5 @@
 """``followup`` and ``ablate``. Each builds what it lacks, and returns at once if nothing is lacking."""
 
-import os
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
@@ -15,11 +14,11 @@ from cache_tool.experiments.options import AblationOptions, SweepOptions, datase
 from cache_tool.experiments.request import Request, preamble_of
 from cache_tool.experiments.trials import without_controls
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.public import public
+from cache_tool.public import public, refuse_options
 from followup.ablation.steps import Ablation, DatasetComparison
 from followup.design import KINDS, Custom
 from followup.scrambles import Scramble, is_indices
-from followup.steps import CONDITIONS, REPEATS, FollowUp, chosen_conditions, fit_notes_of
+from followup.steps import CONDITIONS, REPEATS, FollowUp, chosen_conditions, fit_notes_of, refuse_unused_settings
 from followup.sweep.steps import Sweep
 
 
@@ -27,6 +26,7 @@ def _network(workspace: Workspace, network: Any, kind: str, trial: Trial) -> str
     if network is None:
         one_of("--kind", kind, KINDS)
         return kind
+    refuse_options({"kind": kind != "spatial"}, "cannot apply to your own network")
     from followup.custom import identify_network
 
     return identify_network(workspace, network, trial)
@@ -63,8 +63,7 @@ def train_followup(
         >>> sweep.table["scramble"].tolist()
         ['none', 'global']
     """
-    one_file = isinstance(scramble, str) and scramble.lower().endswith(".npy") and os.path.isfile(scramble)
-    scrambles: list[Any] = [scramble] if one_file or is_indices(scramble) else listed(scramble) or [""]
+    scrambles: list[Any] = [scramble] if is_indices(scramble) else listed(scramble) or [""]
     request = Request.of(workspace, dataset, [11], SweepOptions, **options)
     members: dict[str, FollowUp] = {}
     for _, same in groupby(request.trials, lambda trial: (trial.source.key, trial.seed)):
@@ -74,6 +73,7 @@ def train_followup(
             for member in (FollowUp(trial, own, parsed, cache) for trial in trials):
                 members.setdefault(member.key, member)
     steps = tuple(members.values())
+    refuse_unused_settings(options, steps)
     swept = len(steps) > len({(trial.source.key, trial.seed) for trial in request.trials})
     built = request.build([*steps, Sweep(steps)] if swept else steps)
     rows = [step.row(one) | {"path": str(one.path)} for step, one in zip(steps, built, strict=False)]
@@ -119,5 +119,10 @@ def ablate(
         if network is not None and len({trial.source.map_shape for trial in without_controls(trials)}) > 1:
             raise InputError("With network=, all sources must have maps of one shape. Call ablate once for each shape.")
         steps.append(Ablation(trials, chosen, repeats, curve, _network(workspace, network, "spatial", trials[0])))
+    refuse_unused_settings(options, [parent for step in steps for parent in step.parents])
+    if not curve and not any(name.startswith("test-") for name in chosen):
+        refuse_options({"repeats": repeats != REPEATS}, "needs a test- condition or --curve")
+    if not curve and set(chosen) <= {"base", "pointwise"}:
+        refuse_options({"network": network is not None}, "replaces the spatial follow-up, which no condition uses")
     step = DatasetComparison(tuple(steps)) if len(steps) > 1 else steps[0]
     return build(workspace, [step], requests[0].compute, preamble=preamble_of(requests))[0]

@@ -1,7 +1,7 @@
 """Follow-ups, and their scores under test-time scrambles."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -13,9 +13,10 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import CachetoolError, one_of
-from cache_tool.experiments.options import Names, listed
+from cache_tool.experiments.options import FOLLOWUP_OPTIONS, Names, listed
 from cache_tool.experiments.trials import trial_arguments
 from cache_tool.networks.architecture import Load, units_load
+from cache_tool.public import refuse_options
 from cache_tool.recipe import Recipe
 from cache_tool.sources.source import Source
 from cache_tool.sources.steps import images_scored, training_work
@@ -242,6 +243,16 @@ def condition_step(trial: Trial, condition: str, repeats: int = REPEATS, network
 def followup_of(step: Step) -> FollowUp | None:
     """The follow-up whose predictions a step holds, if it is not a base's."""
     return step.followup if isinstance(step, ScrambleTest) else step if isinstance(step, FollowUp) else None
+
+
+def refuse_unused_settings(options: Mapping[str, Any], steps: Sequence[Step]) -> None:
+    """Refuse the follow-ups' settings that have no effect on any of the steps that a command scores."""
+    followups = list(filter(None, map(followup_of, steps)))
+    if not followups:
+        refuse_options(options, "is a setting of follow-ups, and these conditions use none", FOLLOWUP_OPTIONS)
+    scrambled = any(isinstance(step, ScrambleTest) for step in steps)
+    if not scrambled and not any("permutation_seed" in followup.options for followup in followups):
+        refuse_options(options, "needs a scramble that is drawn at random", ("permutation_seed", "permutation_seeds"))
 
 
 def fit_notes_of(steps: Iterable[Step], workspace: Workspace) -> list[str]:

@@ -1,6 +1,5 @@
 """Which function each command calls, and how its result is printed."""
 
-from importlib import import_module
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -8,19 +7,23 @@ from typer import Exit, Option, Typer
 import analysis
 import cache_tool
 import followup
-from cache_tool.artifacts.records import step_types
 from cache_tool.cli import printing, upkeep
-from cache_tool.cli.options import add_command
+from cache_tool.cli.options import Group, add_command
 from cache_tool.cli.terminal import say
 from cache_tool.version import VERSION
 
-data = Typer(help="Add, download, list and remove datasets.", no_args_is_help=True)
+START, NETWORKS, TRAINING = "Start here", "Examine a network as it is", "Train bases and follow-ups"
+ANALYSES, UPKEEP = "Analyse and report", "Look after the workspace"
+
+data = Typer(cls=Group, help="Add, download, list and remove datasets.", no_args_is_help=True)
 add_command(data, "add", cache_tool.add_data, printing.added)
 add_command(data, "fetch", cache_tool.fetch_data, printing.added)
 add_command(data, "remove", cache_tool.remove_data, printing.forgotten)
 add_command(data, "list", cache_tool.list_data, printing.datasets)
 
-app = Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown")
+app = Typer(
+    cls=Group, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode="markdown"
+)
 
 
 def _version(asked: bool) -> None:
@@ -36,27 +39,28 @@ def _program(
     """Ask whether a network uses where features are, or only which are present."""
 
 
-app.add_typer(data, name="data")
-add_command(app, "demo", analysis.demo, printing.demo)
-add_command(app, "layers", cache_tool.list_layers, printing.layers)
-add_command(app, "features", cache_tool.features, printing.features)
-add_command(app, "train", cache_tool.train, printing.built)
-add_command(app, "extract", cache_tool.extract, printing.built)
-add_command(app, "followup", followup.train_followup, printing.followups, omit=["network"])
-add_command(app, "ablate", followup.ablate, printing.ablation, omit=["network"])
-add_command(app, "classes", analysis.classes, printing.classes)
-add_command(app, "rsa", analysis.rsa, printing.similarity, cluster=True)
-add_command(app, "mirc", analysis.mirc, printing.mircs)
+add_command(app, "demo", analysis.demo, printing.demo, START)
+app.add_typer(data, name="data", rich_help_panel=START)
 
-# Any other step's command is the function of that name in the step's package, and prints its rows.
-for step in step_types():
-    if step.command and step.command not in [command.name for command in app.registered_commands]:
-        package = import_module(step.__module__.partition(".")[0])
-        add_command(app, step.command, getattr(package, step.command), printing.result)
+add_command(app, "layers", cache_tool.list_layers, printing.layers, NETWORKS)
+add_command(app, "features", cache_tool.features, printing.features, NETWORKS)
+add_command(app, "evaluate", followup.evaluate, printing.result, NETWORKS)
+add_command(app, "reliance", analysis.reliance, printing.result, NETWORKS)
+add_command(app, "shape", analysis.shape, printing.result, NETWORKS)
+add_command(app, "evidence", analysis.evidence, printing.result, NETWORKS)
 
-add_command(app, "study", analysis.study, printing.page)
-add_command(app, "report", analysis.report, printing.page)
-add_command(app, "list", cache_tool.list_artifacts, printing.artifacts)
-add_command(app, "verify", upkeep.verify, printing.verified)
-add_command(app, "remove", upkeep.remove, printing.removed)
-add_command(app, "prune", upkeep.prune, printing.pruned)
+add_command(app, "train", cache_tool.train, printing.built, TRAINING)
+add_command(app, "extract", cache_tool.extract, printing.built, TRAINING)
+add_command(app, "followup", followup.train_followup, printing.followups, TRAINING, omit=["network"])
+add_command(app, "ablate", followup.ablate, printing.ablation, TRAINING, omit=["network"])
+
+add_command(app, "classes", analysis.classes, printing.classes, ANALYSES)
+add_command(app, "rsa", analysis.rsa, printing.similarity, ANALYSES, cluster=True)
+add_command(app, "mirc", analysis.mirc, printing.mircs, ANALYSES)
+add_command(app, "study", analysis.study, printing.page, ANALYSES)
+add_command(app, "report", analysis.report, printing.page, ANALYSES)
+
+add_command(app, "list", cache_tool.list_artifacts, printing.artifacts, UPKEEP)
+add_command(app, "verify", upkeep.verify, printing.verified, UPKEEP)
+add_command(app, "remove", upkeep.remove, printing.removed, UPKEEP)
+add_command(app, "prune", upkeep.prune, printing.pruned, UPKEEP)

@@ -6,19 +6,17 @@ from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from typer import Argument, Option, Typer
+from typer.core import TyperCommand, TyperGroup
 
 from cache_tool.artifacts.runner import ComputeOptions
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cli.terminal import print_json
 from cache_tool.data.config import DataOptions
-from cache_tool.errors import KEYWORDS
-from cache_tool.experiments.options import NetworkOptions, Options, SweepOptions
-from cache_tool.public import described_arguments
+from cache_tool.errors import InputError
+from cache_tool.experiments.options import NetworkOptions, Options, SweepOptions, listed
+from cache_tool.public import described_arguments, flag, is_list, is_positional
 
-_ARGUMENTS = ("name", "path", "images", "image")  # Unless they are keyword-only.
-_REPEATABLE = ("erf", "backbone", "layer", "reference")
-_FLAGS = {keyword: f"--{flag}" for flag, keyword in KEYWORDS.items()}
-_FLAGS["drop_caches"] = "--drop-caches/--keep-caches"
+_SWITCHES = {"drop_caches": "--drop-caches/--keep-caches"}
 _SHORT = {"yes": ["-y"]}
 _PANELS = {
     "Hardware": ComputeOptions,
@@ -36,6 +34,34 @@ _SHARED: dict[str, tuple[Any, Any]] = {
 }
 
 
+def _without_types_of_switches(parameters: list[Any]) -> list[Any]:
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class Group(TyperGroup):
+    """Commands under one name. Its help shows no type for a switch."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_types_of_switches(super().get_params(ctx))
+
+
+class _Command(TyperCommand):
+    """A command that refuses an option's second use, where the parser would keep only the last."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _without_types_of_switches(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, typed = self.make_parser(ctx).parse_args(list(args))
+        for option in typed:
+            if typed.count(option) > 1 and not option.multiple:
+                raise InputError(f"{'/'.join(option.opts + option.secondary_opts)} is given twice. Give it once.")
+        return super().parse_args(ctx, args)
+
+
 def _descriptions(options: type) -> list[str]:
     return [hint.__metadata__[0] for hint in options.__annotations__.values()]
 
@@ -44,27 +70,33 @@ def _parameter(given: inspect.Parameter, about: str) -> inspect.Parameter:
     name, default = given.name, given.default
     kinds = get_args(given.annotation) or (given.annotation,)
     kind: Any = next((kind for kind in (str, float, int, bool) if kind in kinds), str)
-    if name in _REPEATABLE and given.kind == given.KEYWORD_ONLY:
-        kind, default = list[str], default if default is given.empty else None
-    flag = _FLAGS.get(name, "--" + name.replace("_", "-"))
-    flag += f"/--no-{flag[2:]}" if kind is bool and default is not False and "/" not in flag else ""
+    names = flag(name) + f"/--no-{flag(name)[2:]}" * (kind is bool and default is not False)
     panel = next((title for title, options in _PANELS.items() if about in _descriptions(options)), None)
-    shown: dict[str, Any] = {"help": about, "rich_help_panel": panel, "metavar": "<str>" if kind == list[str] else None}
-    positional = name in _ARGUMENTS and given.kind != given.KEYWORD_ONLY
-    how = Argument(help=about) if positional else Option(flag, *_SHORT.get(name, ()), **shown)
-    default = ",".join(map(str, default)) if isinstance(default, tuple) else default
+    shown: dict[str, Any] = {"help": about, "rich_help_panel": panel}
+    if is_list(given):
+        kind = list[str]
+        shown |= {} if is_positional(given) else {"metavar": "<list>"}
+        if default not in (given.empty, None):  # The function applies it, so that typed values do not add to it.
+            shown["show_default"], default = ",".join(map(str, listed(default))) or False, None
+    flags = (_SWITCHES.get(name, names), *_SHORT.get(name, ()))
+    how = Argument(**shown) if is_positional(given) else Option(*flags, **shown)
     return given.replace(kind=given.KEYWORD_ONLY, annotation=Annotated[kind, how], default=default)
 
 
 def add_command(
     app: Typer, name: str, function: Callable[..., Any], show: Callable[[Any], None],
-    omit: Sequence[str] = (), **fixed: Any,
+    job: str | None = None, omit: Sequence[str] = (), **fixed: Any,
 ) -> None:  # fmt: skip
-    """The result is printed by ``show``, or as JSON. ``omit`` and ``fixed`` are keywords that get no option."""
+    """Add the command that calls ``function`` and prints its result, with ``show`` or as JSON.
+
+    The help lists it under ``job``. ``omit`` and ``fixed`` are keywords that get no option.
+    """
 
     def run(workspace: Path | None, json: bool, **values: Any) -> None:
         place = Workspace(workspace)
-        result = function(place, **{key: value for key, value in values.items() if value is not None}, **fixed)
+        given = {key: value for key, value in values.items() if value not in (None, [])}
+        given |= {key: value[0] for key, value in given.items() if isinstance(value, list) and len(value) == 1}
+        result = function(place, **given, **fixed)
         if isinstance(result, list | Path):
             result = {"path": str(place.path), "rows": result} if isinstance(result, list) else {"path": str(result)}
         (print_json if json else show)(result)
@@ -72,11 +104,12 @@ def add_command(
             raise SystemExit(1)
 
     about = described_arguments(function)
-    own = [p for p in inspect.signature(function).parameters.values() if p.name not in ("workspace", *omit, *fixed)]
-    parameters = [_parameter(parameter, about[parameter.name]) for parameter in own] + [
+    offered = [p for p in inspect.signature(function).parameters.values() if p.name not in ("workspace", *omit, *fixed)]
+    parameters = [_parameter(parameter, about[parameter.name]) for parameter in offered] + [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, annotation=hint, default=default)
         for key, (hint, default) in _SHARED.items()
     ]
     run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    app.command(name, help=(inspect.getdoc(function) or "").partition("\n\nArgs:")[0].replace("``", "`"))(run)
+    summary = (inspect.getdoc(function) or "").partition("\n\nArgs:")[0].replace("``", "`")
+    app.command(name, cls=_Command, help=summary, rich_help_panel=job)(run)

@@ -16,7 +16,7 @@ from cache_tool.data.catalogue import BY_HAND, FETCHABLE, SHAPE_STIMULI, Archive
 from cache_tool.data.config import DataOptions, make_entry
 from cache_tool.data.registry import add_data
 from cache_tool.errors import CachetoolError, InputError, one_of
-from cache_tool.public import public
+from cache_tool.public import public, refuse_options
 from cache_tool.system.files import require_disk
 from cache_tool.tables import Record
 
@@ -39,6 +39,8 @@ def fetch_data(workspace: Workspace, name: str, *, replace: bool = False, **sett
     if name in BY_HAND:
         raise InputError(BY_HAND[name])
     one_of("The dataset", name, list(FETCHABLE))
+    if name == SHAPE_STIMULI:
+        refuse_options({**settings, "replace": replace}, f"cannot apply: {name} is not added as a dataset")
     folder = workspace.path / "downloads" / name
     make_entry(folder, {key: value for key, value in settings.items() if value is not None})  # Refuse early.
     unpack_download(workspace, name)

@@ -14,8 +14,9 @@ from cache_tool.backbones.pretrained import Pretrained
 from cache_tool.data.config import mark_workspace
 from cache_tool.data.registry import open_dataset
 from cache_tool.errors import InputError
-from cache_tool.experiments.options import NetworkOptions, flag, listed
+from cache_tool.experiments.options import NetworkOptions, listed
 from cache_tool.experiments.request import Request
+from cache_tool.public import refuse_options
 from cache_tool.recipe import PRESETS, Preprocessing
 from cache_tool.sources.source import joined_arguments
 from cache_tool.sources.steps import Base
@@ -84,8 +85,7 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
     if not backbones and not dataset:
         raise InputError("Give --backbone for a pretrained network, or --dataset and --erf for a trained base.")
     for needed, given, names in (("--backbone", backbones, OPTIONS), ("--dataset", dataset, ("erf", "seed"))):
-        if not given and (lonely := [name for name in names if options.get(name) not in (None, [])]):
-            raise InputError(f"{flag(lonely[0])} needs {needed}.")
+        refuse_options(options, f"needs {needed}", () if given else names)
     if dataset and (listed(options.get("erf")) or not backbones):
         for trial in Request.of(workspace, dataset, [11], erf=options.get("erf"), seed=options.get("seed")).trials:
             assert isinstance(trial.source, Base)
@@ -100,8 +100,7 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
 
 def refuse_training_options(options: Mapping[str, Any], needed: str) -> None:
     """For a command that can run either whole networks or follow-ups."""
-    if given := [name for name, value in options.items() if value and name not in NetworkOptions.__annotations__]:
-        raise InputError(f"{flag(given[0])} needs {needed}.")
+    refuse_options(options, f"needs {needed}", [name for name in options if name not in NetworkOptions.__annotations__])
 
 
 def describe_inputs(workspace: Workspace, networks: Sequence[Network]) -> str:

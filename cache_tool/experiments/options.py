@@ -1,7 +1,6 @@
 """The options that several commands share. Each is described once, for Python's help and the command line's."""
 
 import math
-import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 from cache_tool.artifacts.runner import ComputeOptions
 from cache_tool.backbones.opening import InputOptions
 from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.public import flag, split_commas
 from cache_tool.recipe import RANGES
 from cache_tool.training.settings import OPTIMIZERS
 
@@ -77,21 +77,18 @@ class SweepOptions(AblationOptions, total=False):
     validation: Annotated[bool | None, "Holds out a fifth of the training images, to choose settings on."]
 
 
+FOLLOWUP_OPTIONS = [name for name in SweepOptions.__annotations__ if name not in Options.__annotations__]
+
+
 def listed(value: Any) -> list[Any]:
     """One value, several values or comma-separated text, as a list."""
     values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
-    parts = [part for item in values for part in (item.split(",") if isinstance(item, str) else [item])]
-    return [part.strip() if isinstance(part, str) else part for part in parts]
+    return [part for item in values for part in (split_commas(item) if isinstance(item, str) else [item])]
 
 
 def datasets_of(dataset: Any) -> list[Any]:
-    """One dataset or several. A path may have a comma in it."""
-    whole = isinstance(dataset, str) and os.path.exists(dataset)
-    return [dataset] if whole else list(dict.fromkeys(listed(dataset))) or [""]
-
-
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    """One dataset or several, each once."""
+    return list(dict.fromkeys(listed(dataset))) or [""]
 
 
 def chosen_seeds(options: Mapping[str, Any], name: str) -> list[int]:

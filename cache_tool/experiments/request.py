@@ -18,9 +18,10 @@ from cache_tool.cache.steps import Trial
 from cache_tool.data.registry import open_dataset
 from cache_tool.data.scanning import INDEX
 from cache_tool.errors import InputError, one_of
-from cache_tool.experiments.options import Options, SweepOptions, chosen_seeds, flag, followup_settings, listed
+from cache_tool.experiments.options import Options, SweepOptions, chosen_seeds, followup_settings, listed
 from cache_tool.images.listing import find_class
 from cache_tool.networks.architecture import KERNELS, matched_width
+from cache_tool.public import refuse_options
 from cache_tool.recipe import describe
 from cache_tool.sources.source import Source
 from cache_tool.sources.steps import Base
@@ -53,10 +54,12 @@ class Request:
         compute = Compute.of(options)
         seeds, settings = chosen_seeds(options, "seed") or [0], followup_settings(options, known is SweepOptions)
         backbones, layers = listed(options.get("backbone")), listed(options.get("layer"))
-        for name in () if backbones else ("layer", *BACKBONE_OPTIONS):
-            if options.get(name) not in (None, []):
-                raise InputError(f"{flag(name)} needs --backbone. A base's input is set by `cachetool data add`.")
+        if not backbones:
+            reason = "needs --backbone. A base's input is set by `cachetool data add`"
+            refuse_options(options, reason, ("layer", *BACKBONE_OPTIONS))
         names = listed(options.get("erf")) or ([] if backbones else default_erf)
+        if not names and known is Options:
+            refuse_options(options, "needs --erf: a backbone's maps depend on no seed", ("seed", "seeds"))
         erfs = sorted({_erf(name) for name in names}, key=lambda pair: pair[::-1])
         data, recipe = open_dataset(workspace, dataset)
         seeded: list[tuple[Source, int]] = []

@@ -114,7 +114,7 @@ def test_datasets_are_compared_and_earlier_results_stay(trained, tmp_path):
     assert f"erf11 scores {first['accuracy']:.1%} by itself" in page
     assert "<details>" not in page
     followup.ablate(trained, "more", epochs=1, **options | {"conditions": "base,pointwise"})
-    followup.ablate(trained, "more", epochs=1, **options | {"conditions": "base", "erf": "11,11-wide"})
+    followup.ablate(trained, "more", **options | {"conditions": "base", "erf": "11,11-wide"})
     page = analysis.report(trained).read_text()
     folded = re.findall("<details>(.*?)</details>", page, re.S)
     assert any("pointwise" in part for part in folded) and not any("test-global" in part for part in folded)

@@ -37,10 +37,10 @@ def test_each_setting_gives_another_followup_and_builds_nothing_else(trained):
     assert orders.pop(7) == followup.permutation("global", (4, 4), 4).tolist() != orders[0] and orders == orders[:1] * 8
 
 
-def test_naming_a_default_or_a_seed_without_effect_gives_the_same_followup(finished):
+def test_naming_a_default_gives_the_same_followup(finished):
     plain = followup.train_followup(finished, "tiny")
     named = {name: plain.rows[0][name] for name in ("epochs", "batch", "learning_rate", "optimizer", "weight_decay")}
-    assert followup.train_followup(finished, "tiny", permutation_seed=3, **named).path == plain.path
+    assert followup.train_followup(finished, "tiny", **named).path == plain.path
 
 
 def test_a_sweeps_members_are_those_trained_alone(trained):
