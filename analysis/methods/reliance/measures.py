@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy import sparse
 
-from cache_tool.results.intervals import Estimate, jackknife, share, wilson
+from cache_tool.results.intervals import MOST_GROUPS, Estimate, jackknife, share, student, wilson
 
 LEAST_IMAGES = 10  # Distinct ones, for a centre that means something.
 _CHUNK = 2048  # Images that are held in float64 at once.
@@ -21,18 +20,19 @@ def kappa(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
 
     It is None if every decision is the same one, because chance then explains all agreement.
     """
-    images, repeats = len(intact), len(changed)
+    images = len(intact)
     classes = np.unique(np.vstack([intact, changed]), return_inverse=True)[1].reshape(-1, images)
     same = (changed == intact).mean(0)
 
-    def votes(decided: np.ndarray) -> sparse.csr_array:
-        places = np.tile(np.arange(images), len(decided)), decided.ravel()
-        return sparse.csr_array((np.ones(decided.size), places), (images, classes.max() + 1))
-
-    before, after = votes(classes[:1]), votes(classes[1:]) / repeats
+    def shares(weights: np.ndarray, decided: np.ndarray) -> np.ndarray:
+        """(samples, classes), of (repeats, images) decisions."""
+        size = classes.max() + 1
+        places = size * np.arange(len(weights))[:, None]
+        counts = (np.bincount((places + row).ravel(), weights.ravel(), size * len(weights)) for row in decided)
+        return np.reshape(sum(counts), (-1, size)) / len(decided)
 
     def chance(weights: np.ndarray) -> np.ndarray:
-        return ((weights @ before) * (weights @ after)).sum(-1)
+        return (shares(weights, classes[:1]) * shares(weights, classes[1:])).sum(1)
 
     def statistic(weights: np.ndarray) -> np.ndarray:
         room = 1 - chance(weights)
@@ -42,8 +42,10 @@ def kappa(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
         return None
     # On the scale of agreement it is a share, and Wilson's interval stays open when all images behave alike.
     room = 1 - chance(np.full((1, images), 1 / images)).item()
-    widened = wilson(same.mean(), room * estimate.influence).scaled(1 / room, 1 - 1 / room)
-    return replace(widened, value=round(estimate.value, 12) + 0.0).clipped(-1, 1)
+    # The more of the images have one class, the fewer can tell agreement from chance.
+    widened = wilson(same.mean(), room * estimate.influence, images * room**0.5).scaled(1 / room, 1 - 1 / room)
+    value = round(estimate.value, 12) + 0.0  # A constant answer gives 0, not rounding's -1e-16.
+    return replace(widened, value=value, unseen=widened.unseen * room).clipped(-1, 1)
 
 
 def similarity(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
@@ -75,8 +77,11 @@ def similarity(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
     estimate = jackknife(statistic, len(intact), correct_bias=True)
     if estimate is None or abs(estimate.value) >= 1:
         return estimate and estimate.clipped(-1, 1)
-    # Cosines are skewed near their bounds, so the interval is made on Fisher's scale.
-    arm = (estimate.high - estimate.value) / (1 - estimate.value**2)
+    # Near 1, a few images make most of the loss. So the interval is made on Fisher's scale, with as many degrees of
+    # freedom as their part in the variance leaves (Satterthwaite's).
+    squares, images = estimate.influence**2, len(intact)
+    degrees = min(images - 1, MOST_GROUPS - 1, 2 * squares.sum() ** 2 / (images * squares.var() + 1e-300))
+    arm = student(0, squares.sum(), max(2, degrees)).high / (1 - estimate.value**2)
     low, high = np.tanh(np.arctanh(estimate.value) + np.array([-arm, arm])).tolist()
     return replace(estimate, low=low, high=high)
 
