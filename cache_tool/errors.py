@@ -56,6 +56,10 @@ class DamageError(CachetoolError):
     """
 
 
+class NoCodeError(CachetoolError):
+    """A user's own module is needed. A workspace stores no code, so only their command or program has it."""
+
+
 class NoRoomError(CachetoolError):
     """The disk has less free space than something needs."""
 

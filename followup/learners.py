@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cache_tool.cache.quantising import Coded
-from cache_tool.errors import CachetoolError, InputError
+from cache_tool.errors import InputError, NoCodeError
 from cache_tool.networks.devices import send
 from cache_tool.networks.weights import clone, made_on_cpu, seeded
 from cache_tool.training.feeds import Draw
@@ -66,7 +66,7 @@ def new_network(design: Design) -> nn.Module:
         if isinstance(design.network, str):
             return FollowUpNet(channels, classes, design.network, width=design.width, strides=design.strides)
         if design.network.make is None:
-            raise CachetoolError(f"{design.title} is your own module. Pass it as network= from Python.")
+            raise NoCodeError(f"{design.title} is your own module. Pass it as network= from Python.")
     return made_on_cpu(partial(design.network.make, channels, classes), design.training.seed)
 
 

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.job import Job, forget_kept
+from cache_tool.artifacts.job import STEP, Job, forget_kept
 from cache_tool.artifacts.planning import Plan, build_groups, missing
 from cache_tool.artifacts.publishing import publish
+from cache_tool.artifacts.records import to_record
 from cache_tool.artifacts.runner import DEFAULT, Compute, Runner
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.errors import CachetoolError, NoRoomError, is_full
+from cache_tool.errors import CachetoolError, InputError, NoRoomError, is_full
 from cache_tool.system import hardware, process
-from cache_tool.system.files import require_disk, shared_like, writable
+from cache_tool.system.files import require_disk, shared_like, writable, write_json
 
 
 def build(
@@ -158,6 +159,9 @@ def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: st
             Job.resume(workspace, workspace.draft(step.id), lineage, device, runner)
             for step, lineage in zip(steps, lineages, strict=True)
         ]
+        for step, job in zip(steps, jobs, strict=True):
+            write_json(job.scratch / STEP, to_record(step))
+        stack.enter_context(_leaving_no_idle_drafts(jobs, resumed))
         start = time.perf_counter()
         summaries = steps[0].build_together(steps, jobs) if steps[0].group else [steps[0].build(jobs[0])]
         run = {
@@ -177,6 +181,18 @@ def _build_group(workspace: Workspace, group: list[Step], plan: Plan, device: st
                 progress.listener.note(f"Built {step.kind}: {step.title}{score}")
         if failures := [str(summary) for summary in summaries if isinstance(summary, CachetoolError)]:
             raise CachetoolError("\n".join(failures))
+
+
+@contextmanager
+def _leaving_no_idle_drafts(jobs: Sequence[Job], resumed: bool) -> Iterator[None]:
+    """After an error, delete the drafts that hold no work, and new ones whose input would be refused again."""
+    try:
+        yield
+    except Exception as error:
+        for job in jobs:
+            if (isinstance(error, InputError) and not resumed) or not job.holds_work():
+                shutil.rmtree(job.folder, ignore_errors=True)
+        raise
 
 
 def _inputs(workspace: Workspace, step: Step) -> list[Artifact | None]:

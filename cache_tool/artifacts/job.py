@@ -28,6 +28,7 @@ from cache_tool.system.locks import locked
 T = TypeVar("T")
 _kept: dict[object, Any] = {}
 LINEAGE = "lineage.json"
+STEP = "step.json"  # Tells upkeep what a draft is to become.
 Written = dict[str, tuple[str, int]]  # Each file's checksum and size.
 
 
@@ -83,12 +84,18 @@ class Job:
 
     def start_again(self) -> None:
         """Empty the draft. Its lineage goes first, so that a draft that is left half emptied is not resumed."""
-        origin = self.scratch / LINEAGE
-        lineage = origin.read_bytes()
-        origin.unlink()
+        records = {path: path.read_bytes() for path in (self.scratch / STEP, self.scratch / LINEAGE) if path.exists()}
+        (self.scratch / LINEAGE).unlink()
         self.parts.clear()
         shutil.rmtree(self.folder)
-        write_whole(origin, lineage)
+        for path, content in records.items():
+            write_whole(path, content)
+
+    def holds_work(self) -> bool:
+        """Whether resuming the draft would save anything. One part that wrote no file has only planned the work."""
+        saved = {path for path in self.scratch.glob("[!.]*") if path.name not in (LINEAGE, STEP, "locks", "parts")}
+        parts = [part for path in self.scratch.glob("parts/*.json") if (part := read_sealed(path))]
+        return bool(saved) or len(parts) > 1 or any(part["files"] for part in parts)
 
     def _record(self, name: str) -> Path:
         return self.scratch / "parts" / f"{name}.json"

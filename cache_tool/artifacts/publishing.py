@@ -36,7 +36,7 @@ def publish(job: Job, step: Step, lineage: dict[str, str], summary: Summary, run
     }
     write_json(job.folder / MANIFEST, sealed(manifest), indent=1)
     if stale := job.workspace.locate(step.id):
-        job.workspace.discard(stale, keep_weights=True, replacement=files)
+        job.workspace.discard(stale, precious=[WEIGHTS], replacement=files)
     if WEIGHTS in files:
         job.workspace.remember_weights(step.id, files[WEIGHTS])
     destination = job.workspace.destination(step)

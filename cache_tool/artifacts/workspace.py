@@ -4,19 +4,20 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
 from cache_tool import progress
-from cache_tool.artifacts.artifact import MANIFEST, Artifact, Keyed, read_sealed, unused
+from cache_tool.artifacts.artifact import MANIFEST, SCRATCH, Artifact, Keyed, read_sealed, unused
 from cache_tool.artifacts.records import KINDS
 from cache_tool.artifacts.user_files import keep, peoples_files
 from cache_tool.errors import CachetoolError, InputError, some_of
-from cache_tool.system.files import WEIGHTS, checksum, shared_like, write_whole
+from cache_tool.system.files import checksum, shared_like, write_whole
 from cache_tool.system.locks import locked
 
 KEPT = "kept"
+REPLACES = f"{SCRATCH}/replaces"  # A draft with this file is to take the place of a damaged artifact.
 _FOLDER = re.compile(r"(?!\.)\S*-[0-9a-f]{16}")  # Neither macOS's ._ files nor "Copy of ..." folders.
 
 
@@ -56,7 +57,6 @@ class Workspace:
         self.path = Path(chosen).expanduser().resolve()
         if self.path.is_file():
             raise InputError(f"--workspace must be a folder, and {self.path} is a file.")
-        self._ignored: Artifact | None = None
 
     @classmethod
     def holding(cls, artifact: Artifact) -> "Workspace":
@@ -64,12 +64,6 @@ class Workspace:
 
     def __repr__(self) -> str:
         return f"Workspace({str(self.path)!r})"
-
-    def without(self, artifact: Artifact) -> "Workspace":
-        """The same workspace, but for one artifact that is not found until it has been replaced."""
-        other = Workspace(self.path)
-        other._ignored = artifact
-        return other
 
     def folders(self, kind: str, key: str = "") -> list[Path]:
         parent, by_key = self.path / kind, dict[str, list[Path]]()
@@ -86,10 +80,12 @@ class Workspace:
         return next(iter(self.folders(*artifact_id.split("/"))), None)
 
     def find(self, step: Keyed) -> Artifact | None:
-        """The step's artifact, if it exists and is not stale."""
+        """The step's artifact, unless it is missing, stale, or waiting for its replacement."""
         folder = self.locate(step.id)
-        artifact = Artifact.open(folder) if folder else None
-        return None if artifact is None or artifact == self._ignored or self.is_stale(artifact) else artifact
+        if folder is None or (self.draft(step.id) / REPLACES).exists():
+            return None
+        artifact = Artifact.open(folder)
+        return None if self.is_stale(artifact) else artifact
 
     def get(self, step: Keyed) -> Artifact:
         artifact = self.find(step)
@@ -147,19 +143,20 @@ class Workspace:
         return sorted((self.path / KEPT).glob(f"{folder.parent.name}-*-{folder.name[-16:]}*"))
 
     def discard(
-        self, folder: Path, *, keep_weights: bool = False, replacement: Mapping[str, str] | None = None
+        self, folder: Path, *, precious: Collection[str] = (), replacement: Mapping[str, str] | None = None
     ) -> Path | None:
         """Delete an artifact. It leaves in one rename, so no reader ever finds half of it.
 
-        People's files are first put into a folder, which is returned. ``replacement`` has the checksums of
-        the artifact that takes its place.
+        People's files and the ``precious`` ones are first put into a folder, which is returned. ``replacement``
+        has the checksums of the artifact that takes its place, whose files need no keeping.
         """
         trash = self.disk_of(folder.parent.name) / ".trash" / secrets.token_hex(8)
         with shared_like(self.path), unused(folder):
             trash.parent.mkdir(exist_ok=True)
             names = peoples_files(folder, replacement)
-            if keep_weights and (folder / WEIGHTS).is_file() and WEIGHTS not in names:
-                names += [WEIGHTS] * (checksum(folder / WEIGHTS) != (replacement or {}).get(WEIGHTS))
+            for name in sorted({*precious} - {*names}):
+                if (folder / name).is_file() and checksum(folder / name) != (replacement or {}).get(name):
+                    names.append(name)
             kept = keep(folder, names, self.path / KEPT) if names else None
             folder.rename(trash)
         if kept:

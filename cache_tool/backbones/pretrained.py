@@ -40,6 +40,9 @@ class Pretrained(Origin, Step):
         stated = {name: ",".join(map(str, getattr(self.pixels, name))) for name in ("mean", "std")}
         return named | stated | {"size": self.pixels.size or "", "weights_key": self.weights_key}
 
+    def lost_input(self, workspace: Workspace) -> str:
+        return f"it needs your own module {self.name}, and a workspace stores no code" * (self.library == "own")
+
     def unloaded_parts(self, workspace: Workspace) -> tuple[str, ...]:
         return tuple(workspace.get(self).summary.get("unloaded", ()))
 

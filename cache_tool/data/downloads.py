@@ -1,12 +1,16 @@
 """``data fetch``: resumable, verified downloads, unpacked into class folders."""
 
+import gzip
 import hashlib
 import http.client
+import re
 import shutil
+import ssl
 import tarfile
 import urllib.error
 import urllib.request
 import zipfile
+import zlib
 from pathlib import Path
 from typing import Unpack
 
@@ -19,6 +23,9 @@ from cache_tool.errors import CachetoolError, InputError, one_of
 from cache_tool.public import public, refuse_options
 from cache_tool.system.files import require_disk
 from cache_tool.tables import Record
+
+_SIGNATURES = (b"\x1f\x8b", b"PK")  # How gzip and zip files begin.
+_PAGE = re.compile(rb"\s*<(!doctype html|html)", re.IGNORECASE)
 
 
 @public
@@ -76,14 +83,17 @@ def download(archive: Archive, folder: Path) -> Path:
         return file
     part = file.with_name(f"{file.name}.part")
     try:
-        _receive(archive.url, part)
-    except (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError) as error:
+        ended = _receive(archive.url, part)
+        with part.open("rb") as content:
+            sound = not archive.md5 or hashlib.file_digest(content, "md5").hexdigest() == archive.md5
+        sound = sound and archive.size in (0, part.stat().st_size)
+        if not sound and not ended:
+            raise ConnectionError("the file is not complete")
+    except (urllib.error.URLError, http.client.HTTPException, ssl.SSLError, ConnectionError, TimeoutError) as error:
         raise CachetoolError(
             f"The download of {archive.url} stopped: {error}. Repeat the command to resume it."
         ) from None
-    with part.open("rb") as content:
-        sound = not archive.md5 or hashlib.file_digest(content, "md5").hexdigest() == archive.md5
-    if not sound or archive.size not in (0, part.stat().st_size):
+    if not sound:
         part.unlink()
         raise CachetoolError(
             f"{archive.url} is not the expected file, and was deleted. Repeat the command to try again."
@@ -91,24 +101,36 @@ def download(archive: Archive, folder: Path) -> Path:
     return part.rename(file)
 
 
-def _receive(url: str, part: Path) -> None:
+def _receive(url: str, part: Path) -> bool:
+    """Add to a partial file. Returns whether the server has said that the file ends there."""
     have = part.stat().st_size if part.exists() else 0
     request = urllib.request.Request(url, headers={"Range": f"bytes={have}-"} if have else {})
     try:
         response = urllib.request.urlopen(request, timeout=60)
     except urllib.error.HTTPError as error:
         if error.code == http.HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE:  # Nothing is left to get.
-            return
+            return True
         raise
-    have = have if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
-    total = have + (response.length or 0)
-    require_disk(part.parent, 2 * total - have, f"{url}, with its unpacked files,")
-    tracking = progress.listener.track(f"Downloading {url}", total, have)
-    with response, part.open("ab" if have else "wb") as file, tracking as advance:
-        while block := response.read1(1 << 20):
-            advance(file.write(block))
-    if part.stat().st_size < total:
-        raise ConnectionError("the server closed the connection early")
+    with response:
+        start = have if response.status == http.HTTPStatus.PARTIAL_CONTENT else 0
+        total = None if response.length is None else start + response.length
+        block = response.read(64)
+        is_page = response.headers.get_content_type() == "text/html" or _PAGE.match(block)
+        if is_page if start else not block.startswith(_SIGNATURES):
+            raise ConnectionError("the answer is no archive, and may be a page that asks you to log in")
+        require_disk(part.parent, 2 * (total or 0) - have, f"{url}, with its unpacked files,")
+        part.touch()
+        # A server that starts again writes over the old bytes, so that another cut loses none of them.
+        with part.open("r+b") as file, progress.listener.track(f"Downloading {url}", total or 0, start) as advance:
+            file.seek(start)
+            while block:
+                advance(file.write(block))
+                block = response.read1(1 << 20)
+            if total and file.tell() < total:
+                raise ConnectionError("the server closed the connection early")
+            if total:
+                file.truncate()
+    return total is not None
 
 
 def unpack(file: Path, folder: Path) -> None:
@@ -122,6 +144,6 @@ def unpack(file: Path, folder: Path) -> None:
                 tar.extractall(folder, filter="data")
         else:
             shutil.copy(file, folder)
-    except (tarfile.TarError, zipfile.BadZipFile) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error, EOFError) as error:
         file.unlink()
-        raise CachetoolError(f"{file.name} cannot be unpacked, and was deleted: {error}") from None
+        raise CachetoolError(f"{file.name} cannot be unpacked, and was deleted: {error}. Repeat the command.") from None

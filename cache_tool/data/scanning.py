@@ -16,7 +16,7 @@ from cache_tool.errors import InputError, some_of
 from cache_tool.images.listing import Entry, Listing
 from cache_tool.images.table import read_table
 from cache_tool.images.trees import read_tree
-from cache_tool.system.files import fingerprint, write_json
+from cache_tool.system.files import digest, fingerprint, write_json
 from cache_tool.system.threads import in_parallel
 
 INDEX = "index.json"
@@ -93,6 +93,20 @@ def stamp_files(listing: Listing) -> list[str | None]:
         fresh = abs(now - stat.st_ctime_ns) < tick
         stamps.append("" if fresh else f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}")
     return stamps
+
+
+def still_on_disk(root: str, files: dict[str, Seen]) -> set[str]:
+    """The digests of the files that still hold what was seen in them. Those whose stamp holds are not read."""
+    stamps = stamp_files(Listing(Path(root), entries=[Entry(path, "") for path in files]))
+
+    def is_intact(item: tuple[str, str | None]) -> bool:
+        path, stamp = item
+        if stamp and stamp == files[path].stamp:
+            return True
+        return Path(root, path).is_file() and digest(Path(root, path).read_bytes()) == files[path].digest
+
+    intact = in_parallel(is_intact, list(zip(files, stamps, strict=True)))
+    return {seen.digest for seen, same in zip(files.values(), intact, strict=True) if same}
 
 
 def signature(listing: Listing, stamps: Sequence[str | None], skip_unreadable: bool) -> str:

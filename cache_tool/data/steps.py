@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.data.config import read_entries
 from cache_tool.data.reuse import Digests, find_earlier
-from cache_tool.data.scanning import INDEX, Scan
+from cache_tool.data.scanning import INDEX, Scan, Seen, still_on_disk
 from cache_tool.errors import CachetoolError
 from cache_tool.images.listing import Files
 from cache_tool.recipe import Preprocessing, Recipe
@@ -57,9 +57,13 @@ class Dataset(Step):
         return Cost(0.1, 80 * (self.train + self.test))
 
     def lost_input(self, workspace: Workspace) -> str:
-        scan = Scan.load(workspace, self.name)
-        there = scan and all(Path(scan.root, path).exists() for path, seen in scan.files.items() if seen.side)
-        return "" if there else f"images of {self.name} are gone"
+        """Its images may have moved since, and may now be part of any dataset."""
+        lacking = {digest for digests in self.digests(workspace).values() for digest in digests}
+        for name in dict.fromkeys([self.name, *read_entries(workspace)]):
+            if lacking and (scan := Scan.load(workspace, name)):
+                files = {path: seen for path, seen in scan.files.items() if seen.digest in lacking}
+                lacking -= still_on_disk(scan.root, files)
+        return f"images of {self.name} are gone or changed" * bool(lacking)
 
     def digests(self, workspace: Workspace) -> Digests:
         return {name: split["digests"] for name, split in workspace.get(self).read_json(INDEX)["splits"].items()}
@@ -149,8 +153,9 @@ class ImageSet(Step):
         return Files(self.root, index["paths"], index["digests"], index["range"])
 
     def lost_input(self, workspace: Workspace) -> str:
-        there = workspace.find(self) and all(Path(self.root, path).exists() for path in self.files(workspace).paths)
-        return "" if there else f"images of {self.name} are gone"
+        files = self.files(workspace)
+        listed = {path: Seen("", digest, "", "") for path, digest in zip(files.paths, files.digests, strict=True)}
+        return f"images of {self.name} are gone or changed" * (still_on_disk(self.root, listed) != {*files.digests})
 
     def labels(self, workspace: Workspace) -> list[str]:
         """Each image's class, or empty text."""

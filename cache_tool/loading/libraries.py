@@ -11,7 +11,7 @@ from typing import Any
 from safetensors.torch import load_file
 from torch import nn
 
-from cache_tool.errors import CachetoolError, InputError, blaming, one_of
+from cache_tool.errors import CachetoolError, InputError, NoCodeError, blaming, one_of
 from cache_tool.loading import hugging_face
 from cache_tool.loading.checkpoints import fit_classifiers, load_checkpoint
 from cache_tool.loading.declarations import declared_by
@@ -114,9 +114,7 @@ def _timm_commit(origin: Origin, config: dict[str, Any]) -> str:
 
 def _create(origin: Origin, download: bool, stored: Path | None = None) -> nn.Module:
     if origin.library == "own" and origin.module is None:
-        raise CachetoolError(
-            f"{origin.name} is your own module, and a workspace stores no code. Pass it as the backbone."
-        )
+        raise NoCodeError(f"{origin.name} is your own module, and a workspace stores no code. Pass it as the backbone.")
     with seeded():
         if origin.module is not None:
             return clone(origin.module)

@@ -10,13 +10,13 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, Artifact, is_for_people, read_sealed
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import from_record, warn_of_shadows
+from cache_tool.artifacts.records import BULKY, from_record, warn_of_shadows
 from cache_tool.artifacts.runner import Compute, Runner
 from cache_tool.artifacts.user_files import link_or_copy
-from cache_tool.artifacts.workspace import Workspace, id_of, name_of
-from cache_tool.errors import CachetoolError, DamageError, InputError
+from cache_tool.artifacts.workspace import REPLACES, Workspace, id_of, name_of
+from cache_tool.errors import CachetoolError, DamageError, InputError, NoCodeError
 from cache_tool.public import public
-from cache_tool.system.files import CURVE, WEIGHTS, checksum
+from cache_tool.system.files import CURVE, WEIGHTS, checksum, write_whole
 from cache_tool.system.threads import in_parallel
 from cache_tool.tables import Row, Table
 
@@ -33,7 +33,7 @@ def verify(workspace: Workspace, *, repair: bool = True, device: str = "auto") -
 
     Returns:
         A row for each artifact that is not as it was written. If one is replaced, your files in it are moved to the
-        folder under ``kept``.
+        folder under ``kept``. So are the sound files of one that has lost its manifest.
 
     Example:
         >>> cache_tool.verify(workspace)
@@ -97,8 +97,13 @@ def _repair(workspace: Workspace, folder: Path, artifact: Artifact | None, bad: 
         return "kept, as it is out of date and its command makes a successor"
     _salvage(workspace, folder, artifact.manifest["lineage"], artifact.manifest["weights"], bad)
     try:
-        build(workspace.without(artifact), [step], compute)
-    except CachetoolError:
+        build(workspace, [step], compute)
+    except NoCodeError:
+        return (
+            "left as it was, because rebuilding it takes your own module. Repeat the command or call that made it, "
+            "which now replaces it"
+        )
+    except (CachetoolError, OSError):
         with workspace.lock(artifact.id):
             shutil.rmtree(workspace.draft(artifact.id), ignore_errors=True)
         raise
@@ -106,7 +111,10 @@ def _repair(workspace: Workspace, folder: Path, artifact: Artifact | None, bad: 
 
 
 def _set_aside(workspace: Workspace, folder: Path) -> str:
-    """Without a manifest only a command knows what the artifact is. Its sound parts wait for that in a draft."""
+    """Without a manifest only a command knows what the artifact is. Its sound parts wait for that in a draft.
+
+    That command may never run again, so its files are also kept.
+    """
     listed = read_sealed(folder / CHECKSUMS) or {"files": {}}
     lineage = listed.get("lineage")
     if lineage is None:  # A draft is used only if this is right, so it needs no seal.
@@ -115,8 +123,15 @@ def _set_aside(workspace: Workspace, folder: Path) -> str:
             lineage = json.loads((folder / MANIFEST).read_bytes())["lineage"]
     bad = {name for name, digest in listed["files"].items() if not _matches(folder / name, digest)}
     weights = listed["files"].get(WEIGHTS) or workspace.weights(id_of(folder))
-    trained = _salvage(workspace, folder, lineage, weights, bad)
-    workspace.discard(folder, keep_weights=True)
+    trained, draft = _matches(folder / WEIGHTS, weights), workspace.draft(id_of(folder))
+    _salvage(workspace, folder, lineage, weights, bad)
+    # Only a bulky kind's parts are left to the draft, since nothing ever frees the space of what is kept.
+    drafted = {name for name in listed["files"] if folder.parent.name in BULKY and (draft / name).exists()}
+    workspace.discard(folder, precious={*listed["files"]} - drafted)
+    with workspace.lock(id_of(folder), folder.name):
+        (draft / REPLACES).unlink()
+        if not Job(workspace, draft, "cpu").holds_work():
+            shutil.rmtree(draft)
     return "removed; the next command that needs it " + ("scores its weights again" if trained else "builds it again")
 
 
@@ -124,23 +139,21 @@ def _matches(file: Path, digest: str | None) -> bool:
     return file.is_file() and checksum(file) == digest
 
 
-def _salvage(workspace: Workspace, folder: Path, lineage: Any, weights: str | None, bad: set[str]) -> bool:
-    """Start a draft with the artifact's sound parts. Returns whether they include trained weights."""
+def _salvage(workspace: Workspace, folder: Path, lineage: Any, weights: str | None, bad: set[str]) -> None:
+    """Start the draft that is to replace an artifact, with its sound parts and trained weights."""
     listed = read_sealed(folder / CHECKSUMS) or {"files": {}, "parts": {}}
-    trained = _matches(folder / WEIGHTS, weights)
-    parts = {name: part for name, part in listed["parts"].items() if bad.isdisjoint(part["files"])}
-    if trained or parts:
-        with workspace.lock(id_of(folder), folder.name):
-            draft = workspace.draft(id_of(folder))
-            job = Job.resume(workspace, draft, lineage, "cpu", Runner())
-            job.start_again()
-            for name, part in parts.items():
+    with workspace.lock(id_of(folder), folder.name):
+        draft = workspace.draft(id_of(folder))
+        job = Job.resume(workspace, draft, lineage, "cpu", Runner())
+        job.start_again()
+        for name, part in listed["parts"].items():
+            if bad.isdisjoint(part["files"]):
                 for file in part["files"]:
                     (draft / file).parent.mkdir(parents=True, exist_ok=True)
                     link_or_copy(folder / file, draft / file)
                 job.record_part(name, part["summary"], {file: listed["files"][file] for file in part["files"]})
-            if trained:
-                if _matches(folder / CURVE, listed["files"].get(CURVE)):
-                    shutil.copyfile(folder / CURVE, draft / CURVE)
-                link_or_copy(folder / WEIGHTS, job.scratch / WEIGHTS)
-    return trained
+        if _matches(folder / WEIGHTS, weights):
+            if _matches(folder / CURVE, listed["files"].get(CURVE)):
+                shutil.copyfile(folder / CURVE, draft / CURVE)
+            link_or_copy(folder / WEIGHTS, job.scratch / WEIGHTS)
+        write_whole(draft / REPLACES, b"")

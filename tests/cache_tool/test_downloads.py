@@ -24,7 +24,8 @@ class Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if self.server.ranges else 0
         self.server.starts.append(start)
         self.send_response(206 if start else 200)
-        self.send_header("Content-Length", str(len(content) - start))
+        if self.server.lengths:
+            self.send_header("Content-Length", str(len(content) - start))
         self.end_headers()
         self.wfile.write(content[start : self.server.cut])
 
@@ -36,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
 def server(monkeypatch):
     """A server on loopback. Every dataset is pointed at it, so that no test can reach further."""
     with HTTPServer(("127.0.0.1", 0), Handler) as httpd:
-        httpd.starts, httpd.cut, httpd.ranges = [], None, True
+        httpd.starts, httpd.cut, httpd.ranges, httpd.lengths = [], None, True, True
         for name in list(FETCHABLE):
             monkeypatch.setitem(FETCHABLE, name, [])
 
@@ -79,16 +80,44 @@ def counts(result):
     return {row["class"]: (row["train"], row["test"]) for row in result["rows"]}
 
 
+@pytest.mark.parametrize("lengths", [True, False])
 @pytest.mark.parametrize("ranges", [True, False])
-def test_a_broken_download_resumes(server, workspace, ranges):
+def test_a_broken_download_resumes(server, workspace, ranges, lengths):
     server.offer("imagenette", {"a.tgz": NETTE})
-    server.cut, server.ranges = 1000, ranges
+    server.cut, server.ranges, server.lengths = 1000, ranges, lengths
     with pytest.raises(CachetoolError, match="Repeat the command to resume"):
         cache_tool.fetch_data(workspace, "imagenette")
     server.cut = None
     for _ in range(2):
         assert counts(cache_tool.fetch_data(workspace, "imagenette")) == {"n01": (1, 1), "n02": (1, 1)}
     assert server.starts == [0, 1000 * ranges]
+
+
+@pytest.mark.parametrize(
+    ("answer", "ranges"),
+    [(b"<html>Log in</html>", False), (b"{}", False), (bytes(1000) + b"\n<!DOCTYPE html>", True), (NETTE, False)],
+    ids=["page", "text", "partial page", "earlier cut"],
+)
+def test_a_bad_answer_to_a_resumed_download_leaves_the_partial_file(server, workspace, answer, ranges):
+    server.offer("imagenette", {"a.tgz": NETTE})
+    for server.files["a.tgz"], server.ranges, server.cut in (
+        (NETTE, True, 1000),
+        (answer, ranges, 500 if answer == NETTE else None),
+    ):
+        with pytest.raises(CachetoolError, match="Repeat the command to resume"):
+            cache_tool.fetch_data(workspace, "imagenette")
+        assert next(workspace.path.rglob("*.part")).read_bytes() == NETTE[:1000]
+
+
+@pytest.mark.parametrize("cut", [20, 1000])
+def test_a_cut_download_with_no_length_or_checksum_blocks_no_retry(server, workspace, cut):
+    server.offer("imagenette", {"a.tgz": NETTE})
+    FETCHABLE["imagenette"] = [Archive(FETCHABLE["imagenette"][0].url)]
+    server.cut, server.lengths = cut, False
+    with pytest.raises(CachetoolError, match="Repeat the command"):
+        cache_tool.fetch_data(workspace, "imagenette")
+    server.cut = None
+    assert counts(cache_tool.fetch_data(workspace, "imagenette")) == {"n01": (1, 1), "n02": (1, 1)}
 
 
 def test_a_wrong_checksum_unpacks_nothing(server, workspace):

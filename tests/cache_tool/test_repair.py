@@ -2,6 +2,7 @@ import errno
 import os
 import shutil
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -12,11 +13,11 @@ from torch import nn
 import analysis
 import cache_tool
 import followup
-from cache_tool import Artifact, CachetoolError, Workspace
+from cache_tool import Artifact, CachetoolError, DamageError, Workspace
 from cache_tool.experiments.request import Request
-from cache_tool.system.files import WEIGHTS
+from cache_tool.system.files import WEIGHTS, files_under
 from cache_tool.training.learner import Learner
-from tests.kit import TINY, flip_bit, run, stripes
+from tests.kit import TINY, flip_bit, picture, run, small_cnn, stripes
 
 TABLE = {"erf": 11, "conditions": "base,spatial"}
 
@@ -48,29 +49,68 @@ def contents(workspace):
     return {file.read_bytes() for file in workspace.path.rglob("*") if file.is_file()}
 
 
-@settings(max_examples=15)
-@given(st.lists(st.tuples(st.sampled_from(["edit", "delete", "stray", "copy"]), st.randoms()), min_size=1, max_size=6))
-def test_whatever_was_done_verify_loses_no_sound_weights_and_no_file_of_anybodys(busy, changes):
+def change_an_artifact(artifact, change, rng, number, precious):
+    """Make one change, and bring the contents that must survive up to date."""
+    files = files_under(artifact)
+    file = artifact / "manifest.json" if change.endswith("manifest") else rng.choice(files or [artifact / "notes"])
+    if change.startswith("delete"):
+        file.unlink(missing_ok=True)
+        precious.pop(file, None)
+        return
+    if change == "copy":
+        file = shutil.copytree(artifact, artifact.with_name(f"Copy {number} of {artifact.name}")) / "notes"
+    file = file.with_name(rng.choice(["notes.txt", "._notes", "a.csv"])) if change == "stray" else file
+    with file.open("ab") as opened:
+        opened.write(f"change {number}".encode())
+    precious[file] = file.read_bytes()
+
+
+CHANGES = ["edit", "delete", "stray", "copy", "edit manifest", "delete manifest", "delete image", "overwrite image"]
+
+
+@settings(max_examples=20)
+@given(
+    st.lists(st.tuples(st.sampled_from(CHANGES), st.randoms()), min_size=1, max_size=6),
+    st.permutations(["verify", "prune", "prune --all", "data add"]),
+)
+def test_whatever_was_done_upkeep_loses_no_weights_table_image_or_file_of_anybodys(busy, images, changes, commands):
     with tempfile.TemporaryDirectory() as folder:
         workspace = Workspace(shutil.copytree(busy.path, Path(folder, "w")))
-        artifacts = list(workspace.all_folders())
-        precious = {file: file.read_bytes() for file in workspace.path.glob(f"*/*/{WEIGHTS}")}
+        photos = shutil.copytree(images, Path(folder, "photos"))
+        cache_tool.add_data(workspace, "tiny", photos, replace=True)
+        artifacts, pictures = list(workspace.all_folders()), files_under(photos)
+        patterns = (f"*/*/{WEIGHTS}", "ablations/*/*.csv")
+        precious = {file: file.read_bytes() for pattern in patterns for file in workspace.path.glob(pattern)}
+        if any(change.endswith("image") for change, _ in changes):  # What was decoded is then the last copy.
+            precious |= {file: file.read_bytes() for file in workspace.path.glob("images/*/*/pixels/c.*")}
         for number, (change, rng) in enumerate(changes):
-            artifact = rng.choice(artifacts)
-            file = rng.choice(sorted(file for file in artifact.rglob("*") if file.is_file()))
-            if change == "delete":
-                file.unlink()
-                precious.pop(file, None)
-                continue
-            if change == "copy":
-                file = shutil.copytree(artifact, artifact.with_name(f"Copy {number} of {artifact.name}")) / "notes"
-            file = file.with_name(rng.choice(["notes.txt", "._notes", "a.csv"])) if change == "stray" else file
-            with file.open("ab") as opened:
-                opened.write(f"change {number}".encode())
-            precious[file] = file.read_bytes()
-        cache_tool.verify(workspace)
-        assert set(precious.values()) <= contents(workspace)
-        assert followup.ablate(workspace, "tiny", **TABLE).rows == followup.ablate(busy, "tiny", **TABLE).rows
+            if change == "delete image":
+                rng.choice(pictures).unlink(missing_ok=True)
+            elif change == "overwrite image":
+                picture(rng.choice(pictures), number)
+            else:
+                change_an_artifact(rng.choice(artifacts), change, rng, number, precious)
+        for command in commands:
+            if command == "verify":
+                cache_tool.verify(workspace)
+            elif command == "data add":
+                with suppress(DamageError):
+                    cache_tool.add_data(workspace, "tiny", photos)
+            else:
+                cache_tool.prune(workspace, all=command.endswith("--all"))
+            left = contents(workspace)
+            assert [file for file, content in precious.items() if content not in left] == [], command
+        if not any(change.endswith("image") for change, _ in changes):
+            assert followup.ablate(workspace, "tiny", **TABLE).rows == followup.ablate(busy, "tiny", **TABLE).rows
+
+
+@pytest.mark.parametrize("content", [None, "{"])
+def test_a_result_that_has_lost_its_manifest_keeps_its_tables_and_figures(copy, content):
+    (folder,) = copy.folders("ablations")
+    sound = {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix in (".csv", ".svg", ".npz")}
+    (folder / "manifest.json").write_text(content) if content else (folder / "manifest.json").unlink()
+    (row,) = cache_tool.verify(copy)
+    assert {name: Path(row["kept"], name).read_bytes() for name in sound} == sound and copy.drafts() == []
 
 
 @pytest.mark.parametrize("name", ["predictions.npz", "checksums.json", "manifest.json", "curve.csv"])
@@ -87,13 +127,47 @@ def test_sound_weights_are_scored_again_and_never_trained_again(trained, no_trai
     assert {row["state"] for row in cache_tool.list_artifacts(trained)} == {"ok"}
 
 
-def test_what_cannot_be_rebuilt_is_left_as_it_was(copy):
-    (own,) = (folder for folder in copy.folders("followups") if "Own" in folder.name)
-    flip_bit(own / "predictions.npz")
-    before = {file.name: file.read_bytes() for file in own.iterdir()}
-    done = run(copy, "verify")
-    assert (done.returncode, "left as it was" in done.stdout, copy.drafts()) == (1, True, [])
-    assert {file.name: file.read_bytes() for file in own.iterdir()} == before
+def test_what_cannot_be_rebuilt_is_left_as_it_was(trained, images, tmp_path):
+    cache_tool.add_data(trained, "tiny", shutil.copytree(images, tmp_path / "photos"), replace=True)
+    shutil.rmtree(tmp_path / "photos")
+    (folder,) = trained.folders("images")
+    flip_bit(next(folder.glob("train/pixels/c.*")))
+    before = {file: file.read_bytes() for file in files_under(folder)}
+    done = run(trained, "verify")
+    assert (done.returncode, "left as it was" in done.stdout, trained.drafts()) == (1, True, [])
+    assert {file: file.read_bytes() for file in files_under(folder)} == before
+
+
+@pytest.mark.parametrize("damaged", ["pretrained", "features", "followups"])
+def test_what_needs_a_users_code_is_rebuilt_by_the_command_that_verify_advises(copy, images, no_training, damaged):
+    def repeat():
+        followup.train_followup(copy, "tiny", network=Own, epochs=1)
+        cache_tool.features(copy, images / "down", backbone="tests.kit:small_cnn", size=32, layer="late")
+
+    repeat()
+    patterns = {"pretrained": f"*/{WEIGHTS}", "features": "*/late/c.*", "followups": "*Own*/predictions.npz"}
+    (file,) = (copy.path / damaged).glob(patterns[damaged])
+    sound = file.read_bytes()
+    flip_bit(file)
+    (row,) = cache_tool.verify(copy)
+    assert "Repeat the command" in row["outcome"] and file.exists()
+    repeat()
+    assert (file.read_bytes(), cache_tool.verify(copy), copy.drafts()) == (sound, [], [])
+
+
+def test_a_refused_command_leaves_no_draft(trained, images):
+    broken = small_cnn()
+    broken.late[0].bias.data.fill_(3e38)
+    for backbone, options in (
+        (small_cnn(), {"layer": "absent"}),
+        (small_cnn(), {"layer": "late", "pool": "cls"}),
+        (broken, {"layer": "late"}),
+    ):
+        with pytest.raises(CachetoolError):
+            cache_tool.features(trained, images / "down", backbone=backbone, size=32, **options)
+    with pytest.raises(CachetoolError):
+        cache_tool.extract(trained, "tiny", backbone=small_cnn(), layer="absent")
+    assert trained.drafts() == []
 
 
 def test_a_rebuilt_result_says_where_peoples_files_are(copy, no_training):
