@@ -6,9 +6,9 @@ from .methods.mirc.search import Mirc as Mirc
 from .methods.mirc.search import find_mircs as find_mircs
 from .methods.reliance.command import reliance as reliance
 from .methods.rsa.command import rsa as rsa
-from .methods.rsa.comparing import compare as compare
 from .methods.rsa.comparing import noise_ceiling as noise_ceiling
 from .methods.rsa.distances import rdm as rdm
+from .methods.rsa.inference import compare as compare
 from .methods.shape.command import shape as shape
 from .reporting.page import report as report
 from .studies import study as study

@@ -1,13 +1,21 @@
 import csv
+import io
+from collections import OrderedDict
 
 import numpy as np
+import pandas
 import pytest
 import torch
+from scipy import stats
 from scipy.spatial.distance import pdist, squareform
 
 import analysis
 from analysis.methods.rsa.inference import differences, estimate, subject_scores
+from analysis.methods.rsa.matching import match_references
 from analysis.methods.rsa.pooling import pooled_maps
+from analysis.methods.rsa.references.reading import Subjects
+from analysis.methods.rsa.verdicts import verdict
+from cache_tool.tables import csv_text
 from tests.kit import centre_crops, hooked, rsatoolbox, small_cnn
 
 
@@ -87,3 +95,98 @@ def test_a_backbone_needs_no_dataset_and_shows_which_region_needs_positions(work
         "Positions raise the match" in result.notes[0]
         and "Match to your RDMs" in analysis.report(workspace).read_text()
     )
+
+
+def test_compare_has_the_interval_of_rsa_which_allows_for_the_subjects():
+    rng = np.random.default_rng(1)
+    model = rng.random(780)
+    subjects = np.stack([squareform(share * model + (1 - share) * rng.random(780)) for share in (0.1, 0.3, 0.5, 0.8)])
+    compared = analysis.compare(squareform(model), subjects, "spearman")
+    references = {"r": Subjects(subjects, list("abcd"), 4)}
+    (row,), _ = match_references({("net", "softmax"): squareform(model)}, references, "spearman")
+    assert compared == pytest.approx((row["score"], row["low"], row["high"]))
+    each = [stats.spearmanr(model, squareform(subject)).statistic for subject in subjects]
+    assert compared.score - compared.low == pytest.approx(stats.t.ppf(0.975, 3) * stats.sem(each), rel=0.15)
+
+
+def test_a_stage_and_its_last_block_count_once(workspace, images):
+    torch.manual_seed(0)
+    stage = torch.nn.Sequential(torch.nn.Conv2d(3, 6, 4, 4), torch.nn.Conv2d(6, 6, 4, 4))
+    model = torch.nn.Sequential(OrderedDict(stage=stage))
+    reference = squareform(np.random.default_rng(0).random(300))
+    options = {"size": 32, "layer": "stage.0,stage.1,stage", "stimuli": images / "across", "reference": reference}
+    result = analysis.rsa(workspace, backbone=model, **options)
+    assert result.table["same_as"].notna().sum() == 2 and "of 1 other layers" in result.notes[0]
+    tests = csv.DictReader((result.path / "tests.csv").open())
+    assert [row["family"] for row in tests].count("whole maps") == 1
+
+
+def random_study(rng):
+    """Three layers at three poolings, a stage that repeats the last, and subjects who follow one of them, or none."""
+
+    def rdm():
+        return squareform(pdist(rng.normal(size=(16, 4))))
+
+    layers = {(f"net/block{n}", pooling): rdm() for n in range(3) for pooling in ("map", "grid2", "gap")}
+    layers |= {("net/stage", pooling): layers["net/block2", pooling] for pooling in ("map", "grid2", "gap")}
+    layers["net", "softmax"] = rdm()
+    truth = list(layers.values())[rng.integers(len(layers))] * rng.choice([0.1, 3]) + rdm() * rng.choice([0, 2])
+    count = int(rng.choice([1, 2, 3, 8, 8]))
+    subjects = np.stack([truth * rng.lognormal(0, 0.5) + rdm() for _ in range(count)])
+    return layers, {"brain": Subjects(subjects, list(map(str, range(count))), count)}
+
+
+def sentences_from_tables(scores, tests):
+    """What the summary must say, worked out with pandas."""
+    scores = scores.assign(name=scores[["network", "depth", "pooling"]].fillna("").agg(" ".join, axis=1).str.strip())
+    layers = scores[scores["same_as"].isna()].set_index("name")
+    assert not layers["score"].duplicated().any() and {*tests["first"], *tests["second"]} <= set(layers.index)
+    best = layers.loc[layers["score"].idxmax()]
+    yield f"{best.name} has the highest score ({scores['score'].max():.2f}, {best.low:.2f} to {best.high:.2f})."
+    if pandas.notna(best.p_above_zero):
+        yield "It is above zero." if best.p_above_zero < 0.05 else "It is not significantly above zero."
+    if best.subjects > 1:
+        yield f"The noise ceiling is {best.ceiling_low:.2f} to {best.ceiling_high:.2f}."
+        if best.p_subjects_agree >= 0.05:
+            yield "The subjects do not agree significantly, so the ceiling cannot show that a layer is good."
+        elif best.p_below_ceiling < 0.05:
+            yield "The score is below that."
+        elif best.subjects > 2 and best.p_above_zero >= 0.05:
+            yield "The data are too few to tell the score from either zero or the ceiling."
+        elif best.subjects > 2:
+            yield "The score is not significantly below that."
+    for family in ("whole maps", "pooled maps"):
+        pairs = tests[tests["family"] == family]
+        members = layers.loc[sorted({*pairs["first"], *pairs["second"]})]
+        leader = members["score"].idxmax()
+        told = (pairs["p"][(pairs["first"] == leader) | (pairs["second"] == leader)] < 0.05).sum()
+        yield f"Among {family}, {leader} leads, and the tests tell it from {told} of {len(members) - 1} other layers."
+    clear = tests[(tests["family"] == "positions") & (tests["p"] < 0.05)]
+    for verb, chosen in (("raise", clear["difference"] > 0), ("lower", clear["difference"] < 0)):
+        if chosen.any():
+            poolings = layers.loc[clear["first"][chosen]].groupby("depth")["pooling"].agg(", ".join)
+            yield f"Positions {verb} the match at {', '.join(f'net {depth} ({p})' for depth, p in poolings.items())}."
+    if clear.empty:
+        yield "No map or grid matches significantly differently from its pooled form."
+    yield f"RDMs that repeat an earlier layer's ({scores['score'].duplicated().sum()}) are counted once."
+
+
+def test_every_sentence_of_the_summary_follows_from_the_tables():
+    rng, said = np.random.default_rng(0), ""
+    for method in ("pearson", "pearson", "pearson", "cka") * 6 + ("spearman",):
+        layers, references = random_study(rng)
+        scores, tests = match_references(layers, references, method)
+        expected = sentences_from_tables(*(pandas.read_csv(io.StringIO(csv_text(rows))) for rows in (scores, tests)))
+        text = verdict("brain", references["brain"], scores, tests)
+        assert text == " ".join([f"brain is {references['brain']}.", *expected])
+        said += text
+    for words in ("grid2 has the", "do not agree", "is below that", "significantly below", "raise", "lower", "No map"):
+        assert words in said
+
+
+@pytest.mark.parametrize("method", ["spearman", "cka"])
+def test_a_ceiling_of_unrelated_subjects_is_no_success(method):
+    rdms = np.stack([squareform(pdist(points)) for points in np.random.default_rng(0).normal(size=(7, 16, 4))])
+    references = {"r": Subjects(rdms[1:], list("abcdef"), 6)}
+    text = verdict("r", "", *match_references({("net", "softmax"): rdms[0]}, references, method))
+    assert "do not agree" in text and "below" not in text

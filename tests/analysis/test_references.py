@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.io import savemat
-from scipy.spatial.distance import squareform
+from scipy.spatial.distance import pdist, squareform
 
 from analysis.methods.rsa.references.reading import read_references
 from cache_tool import InputError
@@ -71,7 +71,6 @@ def table(separator=",", corner=("",), left=True, top=True, number=str):
         table(";", number=lambda value: str(value).replace(".", ",")),
         "\ufeffRatings, study 1\n\n" + table() + "\n,,,,\n",
         table().replace("\n", ",\r\n"),
-        table(number=lambda value: str(value or "")),
         "\n".join(" ".join(map(str, row)) for row in RDMS[0].tolist()),
     ],
 )
@@ -207,7 +206,15 @@ SESSIONS = ["hIT | BE | Session: 1", "hIT | BE | Session: 2", "hIT | KO | Sessio
         ({"m.npz": {"rdms": np.stack([RDMS, RDMS, RDMS]), "rois": ["V1", "IT"]}}, {"V1": [A] * 3, "IT": [B] * 3}),
         ({"IT.npz": {"x": RDMS}, "V1.npz": {"x": RDMS[::-1]}}, {"IT": [A, B], "V1": [B, A]}),
         ({"anna.npz": {"x": A}, "ben.npz": {"y": B}}, {"subjects": [A, B]}),
-        ({"s1/m.npz": {"IT": A, "V1": B}, "s2/m.npz": {"IT": B, "V1": B}}, {"m IT": [A, B], "m V1": [B, B]}),
+        ({"s1/m.npz": {"IT": A, "V1": B}, "s2/m.npz": {"IT": B, "V1": B}}, {"IT": [A, B], "V1": [B, B]}),
+        ({"m.npz": {"V1": A, "S1": A, "S2": B, "P1": B}}, {"V1": [A], "S1": [A], "S2": [B], "P1": [B]}),
+        ({"m.mat": {"rdms": RDMS, "x": ["S1", "S2"]}}, {"S1": [A], "S2": [B]}),
+        ({"m.mat": {"rdms": RDMS, "subject_group": ["old", "young"]}}, {"old": [A], "young": [B]}),
+        ({"m.mat": {"rdms": RDMS, "subject_ids": [4, 7], "age": [31, 20]}}, {"m": [A, B]}),
+        ({"m.mat": {"sessions": RDMS}}, {"m": [(A + B) / 2]}),
+        ({"S1.npz": {"x": RDMS}, "S2.npz": {"x": B}}, {"S1": [A, B], "S2": [B]}),
+        ({"IT_sub1.npz": {"x": A}, "IT_sub2.npz": {"x": B}, "V1_sub1.npz": {"x": B}}, {"IT": [A, B], "V1": [B]}),
+        ({"m.h5": {"t": [0, 20, 0]}}, {"t 0": [A, B], "t 20": [B]}),
         ({"m.h5": {"subj": [1, 1, 2], "session": [1, 2, 1], "age": [20, 20, 31]}}, {"m": [(A + B) / 2, B]}),
         ({"m.h5": {"species": ["human", "monkey", "human"]}}, {"human": [A, B], "monkey": [B]}),
     ],
@@ -252,3 +259,111 @@ def test_tables_that_r_wrote_and_boolean_rdms(tmp_path, top, left, order):
     )
     np.save(tmp_path / "r.npy", differs)
     assert all((read_reference(tmp_path / name, stimuli) == differs).all() for name in ("r.csv", "r.npy"))
+
+
+def described(paths, **options):
+    return {name: reference.rdms.tolist() for name, reference in read_references(paths, STIMULI, **options).items()}
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"rdm": RDMS, "t_ms": [-100, 20]},
+        {"rdm": VECTORS.T, "hz": [0.5, 1.5]},
+        {"rdm": RDMS, "info": {"x": [3, 4]}},
+        {"result": {"rdm": RDMS}, "x": [3, 4]},
+        {"rdm": RDMS, "windows": [[0, 10, 20], [30, 40, 50]]},
+        {"rdm": records(2, RDM=[A, B], latency=[80, 120])},
+    ],
+)
+def test_an_axis_with_numbers_under_any_name_is_not_taken_for_subjects(tmp_path, variables):
+    savemat(file := tmp_path / "m.mat", variables)
+    with pytest.raises(InputError, match="`subjects` all"):
+        described([file])
+    assert list(described([file], subjects="none").values()) == [[A.tolist()], [B.tolist()]]
+    assert described([file], subjects="all") == {"subjects": RDMS.tolist()}
+
+
+def test_subjects_by_time_are_scored_at_each_time_once_that_is_said(tmp_path):
+    with h5py.File(file := tmp_path / "m.h5", "w") as stored:
+        stored.create_dataset("rdm", data=np.stack([RDMS] * 3)).attrs["t"] = [-20, 20]
+    with pytest.raises(InputError, match="`subjects` unnamed"):
+        described([file])
+    assert described([file], subjects="unnamed") == {"t -20": [A.tolist()] * 3, "t 20": [B.tolist()] * 3}
+    np.savez(file := tmp_path / "m.npz", rdm=np.stack([RDMS] * 2), rois=["V1", "IT"])
+    with pytest.raises(InputError, match="fit no one axis"):
+        described([file], subjects="unnamed")
+    assert len(described([file], subjects="none")) == 4
+
+
+@pytest.mark.parametrize("names", ["IT_S1 IT_S2 V1_S1", "sub01 sub02 model", "stack model other"])
+def test_files_that_may_or_may_not_be_subjects_are_refused(tmp_path, names):
+    files = [tmp_path / f"{name}.npy" for name in names.split()]
+    for file in files:
+        np.save(file, RDMS if file.stem == "stack" else A)
+    with pytest.raises(InputError, match="may be subjects or separate references"):
+        described(files)
+    assert files[-1].stem in described(files, subjects="unnamed")
+
+
+FEATURES = np.random.default_rng(0).normal(size=(16, 4))
+DISTANCES, SIXTEEN = squareform(pdist(FEATURES, "correlation")), [f"{n:02}.png" for n in range(16)]
+
+
+@pytest.mark.parametrize("diagonal", [1, 0, np.nan, "condensed"])
+def test_similarities_under_any_name_are_refused_until_they_are_declared(tmp_path, diagonal):
+    stored = 1 - squareform(DISTANCES) if diagonal == "condensed" else np.where(np.eye(16), diagonal, 1 - DISTANCES)
+    np.save(file := tmp_path / "rdm.npy", stored)
+    with pytest.raises(InputError, match="`values` similarities"):
+        read_reference(file, SIXTEEN)
+    (rdm,) = read_references([file], SIXTEEN, values="similarities")["rdm"].rdms
+    assert np.ptp(squareform(rdm) - squareform(DISTANCES)) < 1e-9
+
+
+@pytest.mark.parametrize("name", ["similarity", "meanSimilarities", "sim_matrix", "RSM", "corr"])
+def test_a_name_that_says_similarity_is_refused_until_the_values_are_declared(tmp_path, name):
+    savemat(file := tmp_path / "m.mat", {name: A})
+    with pytest.raises(InputError, match="suggests similarities"):
+        described([file])
+    assert described([file], values="dissimilarities") == {"m": [A.tolist()]}
+    savemat(file, {"dissimilarity": A, "correlation_distance": B})
+    assert len(described([file])) == 2
+
+
+def test_an_empty_diagonal_is_read_only_where_the_values_show_their_direction(tmp_path):
+    np.save(file := tmp_path / "r.npy", np.where(np.tri(16, k=-1), DISTANCES, np.nan))
+    assert (read_reference(file, SIXTEEN) == DISTANCES).all()
+    np.save(file, np.where(np.eye(4), np.nan, A))
+    with pytest.raises(InputError, match="diagonal is empty"):
+        described([file])
+    assert described([file], values="dissimilarities") == {"r": [A.tolist()]}
+
+
+@pytest.mark.parametrize("count", [5, 8, 16, 60])
+def test_noise_is_not_mistaken_for_similarities(tmp_path, count):
+    np.save(tmp_path / "r.npy", np.random.default_rng(0).normal(size=(200, count * (count - 1) // 2)))
+    assert len(read_reference(tmp_path / "r.npy", [f"{n:02}.png" for n in range(count)])) == 200
+
+
+def headed(path, rdm, top, left):
+    lines = [["", *top], *([name, *row] for name, row in zip(left, rdm.tolist(), strict=True))]
+    path.write_text("\n".join(",".join(map(str, line)) for line in lines))
+    return path
+
+
+@pytest.mark.parametrize("start", [0, 1])
+@pytest.mark.parametrize(
+    ("rows", "columns"), [(range(4), range(4)), (ORDER, ORDER), (ORDER, range(4)), (range(4), ORDER)]
+)
+def test_numbered_headings_are_the_numbers_in_the_images_names(tmp_path, start, rows, columns):
+    numbers = [2, 3, 0, 1]
+    stimuli = [f"{'body' if number > 1 else 'face'}_{number + start}.png" for number in numbers]
+    file = headed(tmp_path / "r.csv", A[np.ix_(rows, columns)], np.add(columns, start), np.add(rows, start))
+    as_pandas_writes = not start and rows == columns == range(4)
+    if as_pandas_writes:
+        with pytest.raises(InputError, match="`numbers` names or `numbers` places"):
+            read_reference(file, stimuli)
+    by_name = read_references([file], stimuli, numbers="names" if as_pandas_writes else "auto")["r"].rdms
+    assert (by_name == A[np.ix_(numbers, numbers)]).all()
+    assert (read_references([file], stimuli, numbers="places")["r"].rdms == A).all()
+    assert (read_reference(file, STIMULI) == A).all()

@@ -129,3 +129,23 @@ def test_a_group_whose_distances_do_not_vary_has_no_contrast_and_raises_nothing(
     confident = np.repeat(np.eye(4)[:2], 6, 0)
     stimuli = [{"group": ("sensitive", "insensitive")[n // 6], "class": n // 6} for n in range(12)]
     assert class_contrast(analysis.rdm(narrow), analysis.rdm(confident), stimuli) == []
+
+
+@pytest.mark.parametrize(
+    ("setting", "options"),
+    [
+        ("pretrained", {"epochs": 3, "batch": 8, "optimizer": "sgd", "weight_decay": 0, "seed": 0, "seeds": 2}),
+        ("pretrained", {"sample_classes": 50, "per_class": 8, "method": "spearman", "only": "IT", "subjects": "all"}),
+        ("base", {"values": "similarities", "numbers": "names", "min_f1": 0.5, "permutation_seed": 1}),
+        ("no follow-ups", {"epochs": 3, "learning_rate": 0.1, "followup_seed": 0, "min_f1": 0.5}),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(trained, images, setting, options):
+    given = {
+        "pretrained": {"backbone": "timm:resnet18", "stimuli": images / "down"},
+        "base": {"erf": 11},
+        "no follow-ups": {"erf": "11,23", "followups": False},
+    }[setting]
+    for name, value in options.items():
+        with pytest.raises(InputError, match=f"^`{name}` "):
+            analysis.rsa(trained, "tiny", **given, **{name: value})

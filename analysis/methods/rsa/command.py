@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from analysis.methods.classes.steps import MIN_F1
-from analysis.methods.rsa import MAX_STIMULI, METHODS, STIMULI
+from analysis.methods.rsa import MAX_STIMULI, METHODS, READINGS, STIMULI
 from analysis.methods.rsa.steps import CLASSES, PER_CLASS, NetworkRdms, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
@@ -18,7 +18,7 @@ from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import InputError, in_range, one_of
 from cache_tool.experiments.networks import Network, describe_inputs, open_networks
-from cache_tool.experiments.options import BackboneOptions, Names, TrainingOptions, listed
+from cache_tool.experiments.options import BackboneOptions, Names, Options, TrainingOptions, flag, listed
 from cache_tool.experiments.request import Request
 from cache_tool.loading.origin import ALL
 from cache_tool.networks.architecture import KERNELS
@@ -35,11 +35,13 @@ def rsa(
     reference: str | Path | Sequence[Any] | Mapping[str, Any] = (),
     subjects: str = "auto",
     only: Names | None = None,
-    method: str = "spearman",
+    values: str = "auto",
+    numbers: str = "auto",
+    method: str | None = None,
     followups: bool = True,
-    sample_classes: int = CLASSES,
-    per_class: int = PER_CLASS,
-    min_f1: float = MIN_F1,
+    sample_classes: int | None = None,
+    per_class: int | None = None,
+    min_f1: float | None = None,
     cluster: bool = False,
     **options: Unpack[TrainingOptions],
 ) -> Artifact:
@@ -52,13 +54,17 @@ def rsa(
         stimuli: A folder of your own images, in place of test images.
         reference: Files of your own RDMs. Python also takes an array, or a dictionary of named arrays.
         subjects: auto finds subjects, sessions and separate references from the files. all takes every RDM for a
-            subject of one reference, and none scores each apart.
+            subject of one reference, and none scores each apart. unnamed keeps files and numbered axes, such as
+            time, apart, and takes only an axis that has no labels for subjects.
         only: Scores only the references of these names.
-        method: How layers are scored against those: pearson, spearman or cka.
+        values: What the references hold: dissimilarities or similarities. auto refuses what may be similarities.
+        numbers: Whether a reference's numbers for the stimuli are those in the images' names, or places in their
+            sorted order: names or places. auto tries them in that order.
+        method: How layers are scored against the references: pearson, spearman (the default) or cka.
         followups: Whether to include the comparisons that need follow-ups.
-        sample_classes: The classes in the sample of test images.
-        per_class: The test images of each of those.
-        min_f1: Only classes whose F1 before scrambling is above this are ranked.
+        sample_classes: The classes in the sample of test images. The default is 50.
+        per_class: The test images of each of those. The default is 8.
+        min_f1: Only classes whose F1 before scrambling is above this are ranked. The default is 0.75.
         cluster: Starts a local Dask cluster of a fitting size, unless workers or a scheduler are given.
 
     Returns:
@@ -69,15 +75,27 @@ def rsa(
         >>> result.summary["images"], (result.path / "rdms.h5").exists()
         (15, True)
     """
-    one_of("--method", method, METHODS)
-    in_range("--classes", sample_classes, 1, 10_000)
-    in_range("--per-class", per_class, 1, 10_000)
-    in_range("--min-f1", min_f1, 0, 1, whole=False)
-    one_of("--subjects", subjects, ("auto", "all", "none"))
+    readings, given = {"subjects": subjects, "values": values, "numbers": numbers}, dict[str, Any](options)
+    for name, choices in READINGS.items():
+        one_of(flag(name), readings[name], choices)
     references = tuple(Reference(str(file), checksum(file)) for file in _files(workspace, reference))
-    if not references and (only or subjects != "auto"):
-        raise InputError("--only and --subjects need --reference.")
-    chosen, given = Stimuli(None, sample_classes, per_class), dict[str, Any](options)
+    if not references:
+        typed = {name: value for name, value in readings.items() if value != "auto"}
+        _refuse(typed | {"only": only, "method": method}, "needs --reference")
+    if stimuli:
+        _refuse({"classes": sample_classes, "per_class": per_class}, "samples test images, which --stimuli replaces")
+    contrast = {"min_f1": min_f1, "permutation_seed": given.get("permutation_seed")}
+    training = {name: value for name, value in given.items() if name not in Options.__annotations__}
+    if stimuli and listed(given.get("backbone")) and not listed(given.get("erf")):
+        seeds = {name: given.get(name) for name in ("seed", "seeds")}
+        _refuse(training | seeds, "does not apply, because nothing is trained for --backbone with --stimuli")
+    elif not followups and (stimuli or not listed(given.get("backbone"))):
+        _refuse(training, "is a setting of follow-ups, which are turned off")
+    one_of("--method", method := "spearman" if method is None else method, METHODS)
+    in_range("--classes", sample_classes := CLASSES if sample_classes is None else sample_classes, 1, 10_000)
+    in_range("--per-class", per_class := PER_CLASS if per_class is None else per_class, 1, 10_000)
+    in_range("--min-f1", min_f1 := MIN_F1 if min_f1 is None else min_f1, 0, 1, whole=False)
+    chosen = Stimuli(None, sample_classes, per_class)
     if stimuli:
         from analysis.methods.rsa.stimuli import folder_files
 
@@ -86,21 +104,23 @@ def rsa(
     wholes: tuple[Network, ...] = ()
     networks: tuple[NetworkRdms, ...] = ()
     if stimuli and listed(given.get("backbone")):  # These need no dataset, and leave the other options to any bases.
-        own = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
-        wholes = open_networks(workspace, own | {"dataset": dataset})
-        networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(own["layer"]), len(wholes))))
+        inputs = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
+        wholes = open_networks(workspace, inputs | {"dataset": dataset})
+        networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(inputs["layer"]), len(wholes))))
     request = None
     if not networks or listed(given.get("erf")):
         if dataset is None:
             raise InputError("Give --dataset, or else --backbone and --stimuli, which need none.")
         request = Request.of(workspace, dataset, list(KERNELS), TrainingOptions, **given)
         chosen = replace(chosen, dataset=request.trials[0].dataset)
-    grouping = (subjects, tuple(listed(only))) if references else ("", ())
+    grouping = (subjects, tuple(listed(only)), values, numbers) if references else ("", ())
     trials, compute = request.trials if request else (), Compute.of(given)
     step = Similarity(trials, chosen, followups, float(min_f1), references, method, networks, *grouping)
+    if not step.contrasted:
+        _refuse(contrast, "is for the comparison of classes, which needs two sources, follow-ups and test images")
     if steps := missing(workspace, [step]):
         _check_inputs(workspace, step)
-        passes = len({one.group or one.id for one in steps if one.kind == "rdms"})
+        passes = len({todo.group or todo.id for todo in steps if todo.kind == "rdms"})
         tasks = min(passes, len(networks) + len({trial.source.shared_pass for trial in trials}))
         if cluster and tasks > 1 and compute.workers is None and compute.scheduler is None:
             from cache_tool.artifacts.local_cluster import default_workers
@@ -108,6 +128,13 @@ def rsa(
             compute = replace(compute, workers=default_workers(compute.device, tasks))
     preamble = "\n".join([request.preamble if request else "", describe_inputs(workspace, wholes)])
     return build(workspace, [step], compute, preamble=preamble.strip())[0]
+
+
+def _refuse(options: Mapping[str, Any], reason: str) -> None:
+    """Refuse any of these options that was given."""
+    for name, value in options.items():
+        if listed(value):
+            raise InputError(f"{flag(name)} {reason}.")
 
 
 def _layers(names: list[str], networks: int) -> list[tuple[str, ...]]:
@@ -119,7 +146,7 @@ def _layers(names: list[str], networks: int) -> list[tuple[str, ...]]:
 def _files(workspace: Workspace, reference: Any) -> list[Path]:
     """Arrays are stored in the workspace, and then read like any file."""
     given = [reference] if isinstance(reference, str | Path) else reference
-    if not isinstance(given, Mapping) and all(isinstance(one, str | Path) for one in given):
+    if not isinstance(given, Mapping) and all(isinstance(item, str | Path) for item in given):
         return list(dict.fromkeys(existing_file("--reference", path) for path in given))
     import numpy as np
 

@@ -1,25 +1,18 @@
-"""Comparing RDMs: Pearson, Spearman and linear CKA, with bootstrap intervals over images."""
+"""Comparing RDMs: Pearson, Spearman and linear CKA, on any resample of the images."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from analysis.methods.rsa import METHODS
-from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.errors import InputError, one_of
 
 RESAMPLES = 300
 
 
-class Comparison(NamedTuple):
-    """Numbers for one RDM, and arrays for a stack of them."""
-
-    score: Any
-    low: Any
-    high: Any
-
-
-def _stack(rdms: Any) -> np.ndarray:
+def as_stack(rdms: Any) -> np.ndarray:
+    """One RDM or several, checked, as (k, n, n) floats."""
     stack = np.asarray(rdms, np.float64)
     stack = stack[None] if stack.ndim == 2 else stack
     if stack.ndim != 3 or stack.shape[1] != stack.shape[2] or stack.shape[1] < 3 or not np.isfinite(stack).all():
@@ -74,46 +67,6 @@ def resampled(count: int, resamples: int, seed: int = 0) -> Iterator[np.ndarray]
     return (counts for counts in drawn if np.count_nonzero(counts) > 2)
 
 
-def compare(
-    rdms: Any, reference: Any, method: str = "pearson", *, resamples: int = RESAMPLES, seed: int = 0
-) -> Comparison:
-    """Score RDMs against a reference.
-
-    Args:
-        rdms: One (n, n) RDM, or a stack of them.
-        reference: One RDM, or a stack of subjects, whose scores are averaged.
-        method: pearson, spearman or cka.
-        resamples: Of the images, for the 95% interval, which is centred on the score. 0 skips it.
-        seed: Decides the resamples.
-
-    Returns:
-        The score and the ends of its interval: three numbers, or three arrays for a stack.
-
-    Example:
-        >>> distances = analysis.rdm(np.random.default_rng(0).normal(size=(20, 30)))
-        >>> score, low, high = analysis.compare(distances, distances**2, "spearman")
-        >>> round(score, 6)
-        1.0
-    """
-    in_range("resamples", resamples, 0, 100_000)
-    models, subjects = _stack(rdms), _stack(reference)
-    count = models.shape[1]
-    if subjects.shape[1] != count:
-        raise InputError(f"The RDMs have {count} images, and the reference has {subjects.shape[1]}.")
-    ours, theirs = Vectors(models, method), Vectors(subjects, method)
-
-    def scores(counts: np.ndarray) -> np.ndarray:
-        return ours.unit(counts) @ theirs.unit(counts).mean(0)
-
-    low = high = score = scores(np.ones(count, int))
-    if not np.isfinite(score).all():
-        raise InputError("An RDM has the same value for every pair, so it cannot be compared.")
-    if draws := list(map(scores, resampled(count, resamples, seed))):
-        lower, middle, upper = np.nanquantile(draws, [0.025, 0.5, 0.975], axis=0)
-        low, high = np.clip([score + lower - middle, score + upper - middle], -1, 1)
-    return Comparison(*(values if np.ndim(rdms) == 3 else float(values[0]) for values in (score, low, high)))
-
-
 def noise_ceiling(subjects: Any, method: str = "pearson") -> tuple[float, float]:
     """The range in which a true model's score lies.
 
@@ -130,7 +83,7 @@ def noise_ceiling(subjects: Any, method: str = "pearson") -> tuple[float, float]
         >>> lower < 0.2 < upper
         True
     """
-    stack = _stack(subjects)
+    stack = as_stack(subjects)
     if len(stack) < 2:
         raise InputError("A noise ceiling needs the RDMs of two subjects or more.")
     vectors, everyone = Vectors(stack, method), np.ones(stack.shape[1], int)

@@ -1,22 +1,31 @@
-"""Tests of RDMs' scores that generalise over both subjects and stimuli.
+"""Intervals and tests of RDMs' scores that generalise over both subjects and stimuli.
 
 The variance is that of the corrected two-factor bootstrap of Schütt et al. (eLife, 2023). Only the stimuli are
 resampled here, because what resampling subjects does to a mean is known exactly.
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from analysis.methods.rsa.comparing import RESAMPLES, Vectors, resampled
+from analysis.methods.rsa.comparing import RESAMPLES, Vectors, as_stack, resampled
+from cache_tool.errors import InputError, in_range
 
 LEVEL = 0.05
 
 
+class Comparison(NamedTuple):
+    """A score and its interval: numbers for one RDM, and arrays for a stack of them."""
+
+    score: Any
+    low: Any
+    high: Any
+
+
 class Estimate(NamedTuple):
-    """Arrays, with an item for each quantity."""
+    """Means with their standard errors, as arrays with an item for each quantity."""
 
     value: np.ndarray
     error: np.ndarray
@@ -48,20 +57,20 @@ def _ceiling_shares(likeness: np.ndarray) -> np.ndarray:
 
 
 def subject_scores(
-    models: np.ndarray, references: Sequence[np.ndarray], method: str, resamples: int = RESAMPLES
+    models: np.ndarray, references: Sequence[np.ndarray], method: str, resamples: int = RESAMPLES, seed: int = 0
 ) -> list[np.ndarray]:
     """For each reference, (1 + resamples, models + 1, subjects) scores. The first sample is all of the stimuli.
 
     The last row has the subjects' shares in the lower end of the noise ceiling.
     """
     ours, theirs = Vectors(models, method), [Vectors(subjects, method) for subjects in references]
-    count, found = models.shape[1], [list[np.ndarray]() for _ in references]
-    for counts in (np.ones(count, int), *resampled(count, resamples)):
+    count, samples = models.shape[1], [list[np.ndarray]() for _ in references]
+    for counts in (np.ones(count, int), *resampled(count, resamples, seed)):
         units = ours.unit(counts)
-        for scores, reference in zip(found, theirs, strict=True):
+        for scores, reference in zip(samples, theirs, strict=True):
             subjects = reference.unit(counts)
             scores.append(np.vstack([units @ subjects.T, _ceiling_shares(subjects @ subjects.T)]))
-    return [np.array(scores) for scores in found]
+    return [np.array(scores) for scores in samples]
 
 
 def estimate(values: np.ndarray, stimuli: int) -> Estimate:
@@ -81,12 +90,48 @@ def estimate(values: np.ndarray, stimuli: int) -> Estimate:
 def differences(values: np.ndarray, pairs: Sequence[tuple[int, int]], stimuli: int) -> Estimate:
     """Of each pair of quantities, the first less the second. It goes in pieces, as there may be thousands."""
     pieces = (np.array(pairs[start : start + 256]) for start in range(0, len(pairs), 256))
-    found = [estimate(values[:, some[:, 0]] - values[:, some[:, 1]], stimuli) for some in pieces]
-    return Estimate(np.hstack([one.value for one in found]), np.hstack([one.error for one in found]), found[0].freedom)
+    parts = [estimate(values[:, some[:, 0]] - values[:, some[:, 1]], stimuli) for some in pieces]
+    means, errors, freedoms = zip(*parts, strict=True)
+    return Estimate(np.hstack(means), np.hstack(errors), freedoms[0])
 
 
 def corrected(p_values: np.ndarray) -> np.ndarray:
-    """For a false discovery rate (Benjamini and Hochberg, 1995)."""
+    """Adjust p values for a false discovery rate (Benjamini and Hochberg, 1995)."""
     from scipy.stats import false_discovery_control
 
     return false_discovery_control(np.nan_to_num(p_values, nan=1))
+
+
+def compare(
+    rdms: Any, reference: Any, method: str = "pearson", *, resamples: int = RESAMPLES, seed: int = 0
+) -> Comparison:
+    """Score RDMs against a reference.
+
+    Args:
+        rdms: One (n, n) RDM, or a stack of them.
+        reference: One RDM, or a stack of subjects, whose scores are averaged.
+        method: pearson, spearman or cka.
+        resamples: Of the images, for the 95% interval, which allows for images and subjects. 0 skips it.
+        seed: Decides the resamples.
+
+    Returns:
+        The score and the ends of its interval: three numbers, or three arrays for a stack.
+
+    Example:
+        >>> distances = analysis.rdm(np.random.default_rng(0).normal(size=(20, 30)))
+        >>> score, low, high = analysis.compare(distances, distances**2, "spearman")
+        >>> round(score, 6)
+        1.0
+    """
+    in_range("resamples", resamples, 0, 100_000)
+    models, subjects = as_stack(rdms), as_stack(reference)
+    count = models.shape[1]
+    if subjects.shape[1] != count:
+        raise InputError(f"The RDMs have {count} images, and the reference has {subjects.shape[1]}.")
+    scores = subject_scores(models, [subjects], method, resamples, seed)[0][:, :-1]
+    low = high = score = scores[0].mean(1)
+    if not np.isfinite(score).all():
+        raise InputError("An RDM has the same value for every pair, so it cannot be compared.")
+    if len(scores) > 2:
+        low, high = estimate(scores, count).interval.clip(-1, 1)
+    return Comparison(*(values if np.ndim(rdms) == 3 else float(values[0]) for values in (score, low, high)))

@@ -1,13 +1,12 @@
-"""The figure of each layer's match to the user's references, and the sentences that its tests allow."""
+"""The figure of each layer's match to the user's references."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from analysis.methods.rsa.inference import LEVEL
-from analysis.methods.rsa.pooling import GAP, GRIDS, MAP, full_name
-from cache_tool.errors import some_of
+from analysis.methods.rsa.pooling import GAP, GRIDS, MAP
+from analysis.methods.rsa.verdicts import position_effects, verdict
 from cache_tool.exhibits import Exhibits, panels, short
-from cache_tool.tables import Row, Rows, distinct
+from cache_tool.tables import Rows, distinct
 
 MOST_PANELS = 24
 _LINES = {
@@ -16,40 +15,9 @@ _LINES = {
 }  # fmt: skip
 
 
-def _position_effects(rows: Rows, tests: Rows) -> list[tuple[Row, float]]:
-    """The whole maps that match differently from their pooled forms, with the differences."""
-    clear = {test["first"]: test["difference"] for test in tests if test["family"] == "positions" and test["differs"]}
-    return [(row, clear[full_name(row)]) for row in rows if row["pooling"] == MAP and full_name(row) in clear]
-
-
-def _sentences(name: str, subjects: object, rows: Rows, tests: Rows, ceiling: Sequence[float] | None) -> str:
-    top = max((row for row in rows if row["pooling"] in (MAP, GAP, None)), key=lambda row: row["score"])
-    family = "pooled maps" if top["pooling"] == GAP else "whole maps"
-    rivals = [one for one in tests if one["family"] == family and full_name(top) in (one["first"], one["second"])]
-    beaten = sum(test["differs"] for test in rivals)
-    score = f"{top['score']:.2f}, {top['low']:.2f} to {top['high']:.2f}"
-    words = [f"{name} is {subjects}."]
-    if rivals and beaten == len(rivals):
-        words.append(f"{full_name(top)} ({score}) matches better than all {beaten} other layers.")
-    else:
-        tested = f", and the tests tell it from {beaten} of {len(rivals)} other layers" * bool(rivals)
-        words.append(f"{full_name(top)} has the highest score ({score}){tested}.")
-    if top["p_above_zero"] is not None:
-        words.append(f"It is {'' if top['p_above_zero'] < LEVEL else 'not significantly '}above zero.")
-    if ceiling:
-        words.append(f"The noise ceiling is {ceiling[0]:.2f} to {ceiling[1]:.2f}.")
-    if top["p_below_ceiling"] is not None:
-        words.append(f"The score is {'' if top['p_below_ceiling'] < LEVEL else 'not significantly '}below that.")
-    effects = _position_effects(rows, tests)
-    for verb, sign in (("raise", 1), ("lower", -1)):
-        if layers := [f"{row['network']} {row['depth']}" for row, change in effects if sign * change > 0]:
-            words.append(f"Positions {verb} the match at {some_of(layers, 3)}.")
-    if not effects and any(test["family"] == "positions" for test in tests):
-        words.append("No whole map matches significantly differently from its pooled form.")
-    return " ".join(words)
-
-
-def _panel(axes: Any, rows: Rows, tests: Rows, ceiling: Sequence[float] | None) -> None:
+def _panel(axes: Any, rows: Rows, tests: Rows) -> None:
+    repeats = {row["depth"] for row in rows} - {row["depth"] for row in rows if not row["same_as"]}
+    rows = [row for row in rows if row["depth"] not in repeats]
     depths = distinct(rows, "depth")
     for pooling in (pooling for pooling in (*GRIDS, MAP, None) if pooling in distinct(rows, "pooling")):
         own, (label, colour) = [row for row in rows if row["pooling"] == pooling], _LINES[pooling]
@@ -60,19 +28,17 @@ def _panel(axes: Any, rows: Rows, tests: Rows, ceiling: Sequence[float] | None) 
         axes.plot(x, y, marker="o", markersize=3 if main else 1.5, color=colour, label=label, **line)
         if main:
             axes.vlines([n + 0.1 * (pooling == GAP) for n in x], low, high, color=colour, linewidth=0.8, alpha=0.5)
-    if marked := [depths.index(row["depth"]) for row, _ in _position_effects(rows, tests)]:
+    if marked := [depths.index(row["depth"]) for row, _ in position_effects(rows, tests)]:
         style = {"color": "k", "markersize": 4, "transform": axes.get_xaxis_transform(), "clip_on": False}
-        axes.plot(marked, [1] * len(marked), "v", label="whole and pooled differ", **style)
-    if ceiling:
-        axes.axhspan(*ceiling, color="#DDDDDD", label="noise ceiling", zorder=0)
+        axes.plot(marked, [1] * len(marked), "v", label="positions change the match", **style)
+    if rows[0]["ceiling_low"] is not None:
+        axes.axhspan(rows[0]["ceiling_low"], rows[0]["ceiling_high"], color="#DDDDDD", label="noise ceiling", zorder=0)
     axes.axhline(0, color="#999999", linewidth=0.8, zorder=0)
     ticks = range(len(depths) - 1, -1, -1)[:: -(-len(depths) // 26)]
     axes.set_xticks(ticks, [short(depths[n], 18) for n in ticks], rotation=90, size=7)
 
 
-def scores(
-    exhibits: Exhibits, rows: Rows, tests: Rows, ceilings: Mapping[str, Sequence[float]], subjects: Mapping[str, object]
-) -> list[str]:
+def scores(exhibits: Exhibits, rows: Rows, tests: Rows, subjects: Mapping[str, object]) -> list[str]:
     """Returns the sentences on each reference."""
     own = {name: [[row for row in table if row["reference"] == name] for table in (rows, tests)] for name in subjects}
     pairs = [(name, network) for name in subjects for network in distinct(rows, "network")]
@@ -82,7 +48,7 @@ def scores(
     for axes in grid.flat[len(pairs) :]:
         axes.set_visible(False)
     for axes, (name, network) in zip(grid.flat, pairs, strict=False):
-        _panel(axes, [row for row in own[name][0] if row["network"] == network], own[name][1], ceilings.get(name))
+        _panel(axes, [row for row in own[name][0] if row["network"] == network], own[name][1])
         axes.set_title(f"{short(name, 22)}: {short(network, 22)}", pad=8)
     for axes in grid[:, 0]:
         axes.set_ylabel(f"Match ({rows[0]['method']})")
@@ -90,7 +56,7 @@ def scores(
         label: handle for axes in grid.flat for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
     }
     figure.legend(handles.values(), handles, loc="outside lower center", ncols=4)
-    sentences = [_sentences(name, subjects[name], own[name][0], own[name][1], ceilings.get(name)) for name in subjects]
+    sentences = [verdict(name, subjects[name], *own[name]) for name in subjects]
     method = "Intervals (95%) and tests are over stimuli and any subjects, at a false discovery rate of 5%."
     cut = f" The figure has the first {grid.size} of {len(pairs)} panels." * (len(pairs) > grid.size)
     exhibits.add("reference", " ".join([*sentences[:MOST_PANELS], method]) + cut, rows, figure)

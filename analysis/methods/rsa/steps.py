@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analysis.methods.classes.steps import MIN_F1, Sensitivity
-from analysis.methods.rsa import STIMULI
+from analysis.methods.rsa import READINGS, STIMULI
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Section, Step
@@ -189,6 +189,7 @@ class Reference:
 @dataclass(frozen=True)
 class Similarity(TrialsResult):
     kind = command = "rsa"
+    revision = 2
     sections = (
         Section(31, "trajectories", "Representations, layer by layer", "3a"),
         Section(32, "rdms", "RDMs of the last layers", "3c"),
@@ -204,6 +205,8 @@ class Similarity(TrialsResult):
     networks: tuple[NetworkRdms, ...] = ()
     subjects: str = ""  # How references are grouped. Empty in what version 0.1.0 stored, which had no tests.
     only: tuple[str, ...] = ()
+    values: str = "auto"
+    numbers: str = "auto"
 
     @property
     def title(self) -> str:
@@ -211,10 +214,11 @@ class Similarity(TrialsResult):
 
     @property
     def arguments(self) -> dict[str, Any]:
-        sample = {"classes": self.stimuli.classes, "per_class": self.stimuli.per_class, "min_f1": self.min_f1}
+        sample: dict[str, Any] = {"classes": self.stimuli.classes, "per_class": self.stimuli.per_class}
+        sample |= {"min_f1": self.min_f1} if self.contrasted else {}
         shown = {"stimuli": Path(self.stimuli.folder).name} if self.stimuli.files else sample
         scoring = {"method": self.method, "reference": [Path(one.path).name for one in self.references]}
-        scoring |= {"subjects": self.subjects.replace("auto", ""), "only": ",".join(self.only)}
+        scoring |= {name: getattr(self, name).replace("auto", "") for name in READINGS} | {"only": ",".join(self.only)}
         own = [one.network.weights.arguments | {"layer": ",".join(one.layers)} for one in self.networks]
         return (
             (super().arguments if self.trials else {})
@@ -259,6 +263,7 @@ class Similarity(TrialsResult):
     def spec(self) -> dict[str, Any]:
         scored = [self.method, *(reference.digest for reference in self.references)] if self.references else []
         scored += [self.subjects, *self.only, *(Path(one.path).stem for one in self.references)] * bool(self.subjects)
+        scored += [self.values, self.numbers] * bool(self.references)
         return {"sources": list(by_source(self.trials)), "references": scored}
 
     @property
@@ -270,10 +275,9 @@ class Similarity(TrialsResult):
         from analysis.methods.rsa.references.reading import read_references
 
         names = [row["image"] for row in workspace.get(self.stimuli).read_json(STIMULI)]
-        paths = [Path(one.path) for one in self.references]
-        return (
-            read_references(paths, names, bool(self.stimuli.files), self.subjects or "auto", self.only) if paths else {}
-        )
+        paths = [Path(reference.path) for reference in self.references]
+        options = (self.subjects or "auto", self.only, self.values, self.numbers)
+        return read_references(paths, names, bool(self.stimuli.files), *options) if paths else {}
 
     def compute(self, job: Job) -> Summary:
         from analysis.methods.rsa.summary import Contrast, summarise

@@ -9,10 +9,10 @@ import numpy as np
 
 from analysis.methods.classes.groups import GROUPS
 from analysis.methods.rsa import METHODS, STIMULI, figures, reference_figures
-from analysis.methods.rsa.comparing import compare
 from analysis.methods.rsa.distances import rdm
 from analysis.methods.rsa.exchange import export_rsatoolbox, write_rdms
-from analysis.methods.rsa.matching import match_references
+from analysis.methods.rsa.inference import compare
+from analysis.methods.rsa.matching import match_references, repeated_layers
 from analysis.methods.rsa.pooling import MAP, parts_of
 from analysis.methods.rsa.references.reading import Subjects
 from cache_tool.artifacts.artifact import Artifact, Summary
@@ -102,6 +102,8 @@ def _second_order(layers: Layers, exhibits: Exhibits, folder: Path) -> None:
         if "followup" not in key[1]
         and (parts_of(*key)["pooling"] in (MAP, None) or (key[1] == "gap" and (key[0], "softmax") in layers))
     ]
+    repeats = repeated_layers({key: layers[key] for key in own})
+    own = [key for place, key in enumerate(own) if place not in repeats]
     if len(own) < 3:
         return
     titles, count = [" ".join(key) for key in own], len(layers[own[0]])
@@ -145,13 +147,18 @@ def summarise(
             summary["notes"] = [] if rows else groups.summary["notes"]
             figures.contrast(exhibits, rows, narrow, reference, groups.summary)
         if references:
-            found = match_references(layers, references, method)
-            write_csv(folder / "tests.csv", tests := found.pop("tests"))
-            sentences = reference_figures.scores(exhibits, found["scores"], tests, found["noise_ceilings"], references)
-            only = next(iter(found["noise_ceilings"].values()), None) if len(references) == 1 else None
-            summary |= found | {
-                "noise_ceiling": only,
-                "subjects": {name: own.names for name, own in references.items()},
+            scores, tests = match_references(layers, references, method)
+            write_csv(folder / "tests.csv", tests)
+            sentences = reference_figures.scores(exhibits, scores, tests, references)
+            ceilings = {
+                row["reference"]: [row["ceiling_low"], row["ceiling_high"]] for row in scores if row["subjects"] > 1
             }
-            summary |= {"rows": summary["rows"] or found["scores"], "notes": summary["notes"] + sentences}
+            summary |= {
+                "scores": scores,
+                "noise_ceilings": ceilings,
+                "noise_ceiling": next(iter(ceilings.values()), None) if len(references) == 1 else None,
+                "subjects": {name: reference.names for name, reference in references.items()},
+                "rows": summary["rows"] or scores,
+                "notes": summary["notes"] + sentences,
+            }
     return summary | {"notes": summary["notes"] + cautions + unwritten}

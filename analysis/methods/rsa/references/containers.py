@@ -52,7 +52,7 @@ def _from_hdf5(node: Any) -> Any:
         if matlab == b"struct" and not any("MATLAB_class" in child.attrs for child in node.values()):
             cells = {name: child[()].T.squeeze() for name, child in node.items()}
             places = np.arange(next(iter(cells.values())).size).reshape(next(iter(cells.values())).shape)
-            return _each(lambda n: {name: _from_hdf5(node.file[own.flat[n]]) for name, own in cells.items()}, places)
+            return _each(lambda n: {key: _from_hdf5(node.file[cells[key].flat[n]]) for key in cells}, places)
         return tree
     if node.shape is None:
         return np.empty(0)
@@ -63,6 +63,8 @@ def _from_hdf5(node: Any) -> Any:
         rows = np.atleast_2d(values.T)
         return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in rows]).squeeze()
     values = (values.T if matlab else values).squeeze()
+    if not matlab and values.ndim > 1 and node.attrs:  # They may label its axes.
+        return {"": values} | {name: np.array(np.asarray(value).tolist()) for name, value in node.attrs.items()}
     return _each(lambda cell: _from_hdf5(node.file[cell]), values) if h5py.check_ref_dtype(node.dtype) else values
 
 
@@ -98,10 +100,10 @@ def _arrangements(value: Any) -> Tree:
     if not isinstance(value, dict):
         return {}
     if "rdm" in value and "stimuli" in value:
-        return {"": np.array(value["rdm"], float), "stimuli": np.array([one["name"] for one in value["stimuli"]])}
+        return {"": np.array(value["rdm"], float), "stimuli": np.array([item["name"] for item in value["stimuli"]])}
     if isinstance(value.get("tasks"), list):
         return {task["task"]["name"]: tree for task in value["tasks"] if (tree := _arrangements(task))}
-    return {f"rdmutv_{name}": tree for name, own in value.items() if (tree := _arrangements(own))}
+    return {f"rdmutv_{name}": tree for name, tasks in value.items() if (tree := _arrangements(tasks))}
 
 
 def _json(path: Path, count: int) -> Tree:

@@ -1,4 +1,4 @@
-"""Finding every RDM in a file's tree, with the lists that give its order and the words that say whose it is."""
+"""Finding every RDM in a file's tree, with the lists that give its order and the labels that say whose it is."""
 
 import math
 import re
@@ -9,22 +9,25 @@ import numpy as np
 
 from analysis.methods.rsa.references.containers import DESCRIPTORS, Tree
 from analysis.methods.rsa.references.naming import (
-    NOBODY,
-    Whose,
+    SESSION_LIST,
+    SUBJECT_LIST,
+    Owner,
     as_texts,
-    choose_tags,
-    described_tags,
-    is_a_name,
-    is_about_members,
-    members,
+    is_text,
+    naming_labels,
+    owners_in,
 )
-from analysis.methods.rsa.references.ordering import Lists
+
+Columns = dict[str, np.ndarray]
 
 
 class Entry(NamedTuple):
-    values: np.ndarray  # Square, or its upper triangle.
-    lists: Lists
-    whose: Whose
+    """One RDM as a file has it."""
+
+    values: Any  # Square, or its upper triangle.
+    lists: dict[str, list[str]]  # Those that have an item for each stimulus.
+    owner: Owner
+    called: str  # The file and the variables that it is in.
 
 
 def _stack(values: Any, count: int) -> np.ndarray | None:
@@ -40,85 +43,122 @@ def _stack(values: Any, count: int) -> np.ndarray | None:
     return np.moveaxis(values, 0, -1) if values.shape[:1] == (pairs,) else None
 
 
-def _columns(tree: Tree) -> dict[str, np.ndarray]:
-    """The arrays beside some RDMs. Records, one for each stimulus, give an array for each field."""
-    columns: dict[str, np.ndarray] = {}
+def _holds(value: Any, count: int) -> bool:
+    if isinstance(value, dict) or (isinstance(value, np.ndarray) and value.dtype == object):
+        return any(_holds(inner, count) for inner in (value.values() if isinstance(value, dict) else value.flat))
+    return _stack(value, count) is not None
+
+
+def _columns(tree: Tree) -> Columns:
+    """A tree's plain arrays. An array of records gives an array for each field."""
+    columns: Columns = {}
     for key, value in tree.items():
-        if isinstance(value, dict) and key != DESCRIPTORS:
-            columns |= {f"{key}.{name}": own for name, own in _columns(value).items()}
-        elif isinstance(value, np.ndarray) and value.dtype != object:
-            columns |= {key: value.squeeze()}
-        elif isinstance(value, np.ndarray) and value.size:
-            cells = [cell if isinstance(cell, dict) else {"": cell} for cell in value.flat]
-            for name in cells[0]:
-                own: list[Any] = [cell.get(name) for cell in cells]
-                if all(isinstance(one, np.ndarray) and one.shape == own[0].shape and one.ndim < 2 for one in own):
-                    columns[f"{key}.{name}".rstrip(".")] = np.array(own)
+        if isinstance(value, dict):
+            columns |= {f"{key}.{name}": column for name, column in _columns(value).items()}
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "SUiuf":
+            columns[key] = value.squeeze()
+        elif isinstance(value, np.ndarray) and value.dtype == object and value.size:
+            records = [cell if isinstance(cell, dict) else {"": cell} for cell in value.flat]
+            for field in records[0]:
+                cells: list[Any] = [record.get(field) for record in records]
+                if all(isinstance(cell, np.ndarray) and cell.shape == np.shape(cells[0]) for cell in cells):
+                    columns |= _columns({f"{key}.{field}".strip("."): np.array(cells)})
     return columns
 
 
-def _lists(columns: dict[str, np.ndarray], count: int, place: int = 0, among: int = 1) -> Lists:
-    """Those for the RDM at that place among so many: common to all, or its own row or column of a table."""
-    lists = {}
-    for key, values in columns.items():
-        values = values.T if values.shape == (count, among) != (among, count) else values
-        own = values[place] if values.shape == (among, count) else values
-        if own.shape == (count,) and not (among == count and is_about_members(key)) and (texts := as_texts(own)):
-            lists[key] = texts
-    return lists
-
-
-def _partners(columns: dict[str, np.ndarray], key: str, keys: list[str]) -> dict[str, np.ndarray]:
+def _partners(columns: Columns, key: str, keys: list[str]) -> Columns:
     """Without those that share another RDM's name, as stimuli_anna belongs to rdmutv_anna and not to rdmutv_ben."""
 
     def shared(column: str, rdm: str) -> int:
         return len(set(re.split(r"[_.]", column.casefold())) & set(re.split(r"[_.]", rdm.casefold())))
 
-    return {name: own for name, own in columns.items() if shared(name, key) == max(shared(name, k) for k in keys)}
+    return {name: columns[name] for name in columns if shared(name, key) == max(shared(name, rdm) for rdm in keys)}
 
 
-def _holds(value: Any, count: int) -> bool:
-    if isinstance(value, dict):
-        return any(_holds(own, count) for own in value.values())
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        return any(_holds(own, count) for own in value.flat)
-    return _stack(value, count) is not None
+def _lists(columns: Columns, count: int, place: int, among: int) -> dict[str, list[str]]:
+    """The lists of stimuli for the RDM at that place among so many: common to all, or its own line of a table."""
+    lists = {}
+    for key, values in columns.items():
+        values = values.T if values.shape == (count, among) != (among, count) else values
+        values = values[place] if values.shape == (among, count) else values
+        if values.shape == (count,) and not _is_told(key) and (is_text(values) or (values == values.round()).all()):
+            lists[key] = as_texts(values)
+    return lists
 
 
-def _nearest(inner: Lists, outer: Lists) -> Lists:
-    """An order that is nearer to an RDM counts in place of those further out."""
-    return inner if any(len(set(names)) == len(names) for names in inner.values()) else {**outer, **inner}
+def _is_told(key: str) -> bool:
+    return bool(SUBJECT_LIST.search(key) or SESSION_LIST.search(key))
 
 
-def entries(tree: Tree, count: int, lists: Lists, whose: Whose = NOBODY) -> Iterator[Entry]:
-    """Every RDM of so many stimuli. ``lists`` and ``whose`` come from further out in the file."""
-    holders = [key for key, value in tree.items() if key != DESCRIPTORS and _holds(value, count)]
-    columns = _columns({key: value for key, value in tree.items() if key not in holders})
-    for key in holders:
-        value, near = tree[key], _partners(columns, key, holders)
-        own = whose.named(key) if len(holders) > 1 else whose._replace(subject=whose.named(key).subject)
-        if isinstance(value, dict):
-            yield from entries(value, count, _nearest(_lists(near, count), lists), own)
+def _axis_labels(columns: Columns, shape: tuple[int, ...], count: int, subjects: str) -> Columns:
+    """The lists that run along an axis of an array of RDMs, each spread to the array's shape."""
+    labels = {}
+    for key, values in columns.items():
+        of_stimuli = count in values.shape and (is_text(values) or values.ndim > 1) and not _is_told(key)
+        fits = set(values.shape) & {*shape, math.prod(shape)}
+        if of_stimuli or not fits or (len(np.unique(values)) < 2 and not _is_told(key)):
             continue
-        stack: Any = value.squeeze() if value.dtype == object else _stack(value, count)
-        shape = stack.shape if value.dtype == object else stack.shape[: -1 - (stack.shape[-2:] == (count, count))]
-        tags = (
-            described_tags(tree[DESCRIPTORS])
-            if DESCRIPTORS in tree
-            else choose_tags(near, shape, count)
-            if shape
-            else {}
+        axes = [axis for axis, length in enumerate(shape) if values.shape == (length,)]
+        if values.shape == shape:
+            labels[key] = values
+        elif len(axes) == 1 or (axes and _is_told(key)):
+            labels[key] = values[np.indices(shape)[axes[-1 if SESSION_LIST.search(key) else 0]]]
+        elif subjects not in ("all", "none"):
+            raise ValueError(
+                f"its {key} fit no one axis of its {' x '.join(map(str, shape))} RDMs. Give --subjects all if every "
+                "RDM is a subject, or --subjects none to score each by itself."
+            )
+    return labels
+
+
+def _labels(stack: np.ndarray, key: str, shape: tuple[int, ...], beside: Columns, subjects: str) -> Columns:
+    """What tells the RDMs of an array apart: the lists beside it, and the fields of its own records."""
+    fields = {name: values for name, values in _columns({"": stack}).items() if shape and stack.dtype == object}
+    fields = {
+        name: values.reshape(shape)
+        for name, values in fields.items()
+        if values.shape == (stack.size,) and (name == "name" or len(np.unique(values)) > 1)
+    }
+    if fields and len(shape) == 1 and SUBJECT_LIST.search(key) and not any(map(SUBJECT_LIST.search, fields)):
+        fields["subject"] = fields.pop("name", np.arange(1, stack.size + 1))
+    if len(shape) == 1 and SESSION_LIST.search(key):
+        fields[key] = np.arange(1, shape[0] + 1)
+    labels = naming_labels(beside | fields)
+    numbered = [name for name, values in labels.items() if not is_text(values) and not _is_told(name)]
+    if numbered and subjects == "auto":
+        raise ValueError(
+            f"its {numbered[0]} has a number for each RDM along an axis, which may or may not be subjects. Give "
+            "--subjects all if every RDM is a subject, or --subjects unnamed to make a reference of each number."
         )
-        if value.dtype == object:
-            fields = {name[1:]: own for name, own in _columns({"": stack}).items() if own.ndim == 1}
-            tags |= {name: own for name, own in fields.items() if is_about_members(name) or is_a_name(name)}
-        for flat, (place, member) in enumerate(zip(np.ndindex(shape), members(own, key, shape, tags), strict=True)):
-            rows = {
-                **(_lists(near, count, place[0], shape[0]) if shape else {}),
-                **_lists(near, count, flat, math.prod(shape)),
-            }
-            cell, order = stack[place], _nearest(rows, lists)
-            if value.dtype == object:
-                yield from entries(cell if isinstance(cell, dict) else {"": cell}, count, order, member)
+    return labels
+
+
+def entries(tree: Tree, count: int, subjects: str, outer: Entry, further: Columns) -> Iterator[Entry]:
+    """Every RDM of so many stimuli. ``outer`` and the lists in ``further`` come from further out in the file."""
+    holders = [key for key, value in tree.items() if key != DESCRIPTORS and _holds(value, count)]
+    columns = _columns({key: value for key, value in tree.items() if key not in (*holders, DESCRIPTORS)})
+    for key in holders:
+        near, owner = _partners(columns, key, holders), outer.owner.named(key)
+        owner = owner if len(holders) > 1 else owner._replace(reference=outer.owner.reference)
+        stack = _stack(tree[key], count)
+        if stack is None:
+            shape = (stack := np.squeeze(tree[key])).shape
+        else:
+            shape = stack.shape[: -2 if stack.shape[-2:] == (count, count) else -1]
+        beside = _axis_labels(further | near, shape, count, subjects)
+        if DESCRIPTORS in tree:
+            described = _columns(tree[DESCRIPTORS]).items()
+            labels = naming_labels({n: values for n, values in described if n != "index" and values.shape == shape})
+        else:
+            labels = _labels(stack, key, shape, beside, subjects)
+        unused = {name: values for name, values in (further | near).items() if name not in beside}
+        for flat, (place, member) in enumerate(zip(np.ndindex(shape), owners_in(shape, labels, owner), strict=True)):
+            lists = _lists(near, count, place[0], shape[0]) if len(shape) > 1 else {}
+            lists |= _lists(near, count, flat, math.prod(shape))
+            if not any(len(set(names)) == count for names in lists.values()):  # The nearest order counts.
+                lists = outer.lists | lists
+            entry = Entry(cell := stack[place], lists, member, f"{outer.called} {key}")
+            if stack.dtype == object:
+                yield from entries(cell if isinstance(cell, dict) else {"": cell}, count, subjects, entry, unused)
             else:
-                yield Entry(cell, order, member)
+                yield entry

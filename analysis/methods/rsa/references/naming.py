@@ -1,115 +1,80 @@
-"""What the names in a file say about an RDM: which thing it is of, which subject, and which session."""
+"""What a file says about each of its RDMs: which reference it belongs to, which subject, and which session."""
 
-import math
 import re
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-Tags = dict[str, np.ndarray]  # By their names, arrays that have an item for each RDM, or for each along one axis.
-_SUBJECTS = r"sub(?:j(?:ect)?)?s?|participants?|observers?|raters?"
-_SESSIONS = r"sess?(?:ion)?s?|runs?"
-_SUBJECT = re.compile(rf"(?<![a-z0-9])(?:(?:{_SUBJECTS})[ :_-]*|[sp])\d+(?![a-z0-9])|(?<=^rdmutv_).+", re.I)
+_SUBJECTS, _SESSIONS = r"sub(?:j(?:ect)?)?|participant|observer|rater", r"sess?(?:ion)?|run"
+_SUBJECT = re.compile(rf"(?<![a-z0-9])(?:{_SUBJECTS})[ :_-]*\d+(?![a-z0-9])|(?<=^rdmutv_).+", re.I)  # Meadows' too.
 _SESSION = re.compile(rf"(?<![a-z])(?:{_SESSIONS})[ :_-]*\d+", re.I)
-_NAMING = re.compile(r"name|label|model|roi|region|area|layer|species|time", re.I)
+_LIST_OF = r"(?:^|\.)(?:{})s?[_. ]?(?:(?:id|name|number|label|list)s?)?$"
+SUBJECT_LIST, SESSION_LIST = (re.compile(_LIST_OF.format(words), re.I) for words in (_SUBJECTS, _SESSIONS))
 
 
-class Whose(NamedTuple):
-    """What an RDM is of. Those that agree in ``thing`` and ``subject`` are sessions."""
+class Owner(NamedTuple):
+    """Whose an RDM is."""
 
-    thing: tuple[str, ...] = ()
+    reference: str = ""
     subject: str = ""
+    session: str = ""
 
-    def named(self, name: str, key: str = "") -> "Whose":
-        """With what a name says, such as IT_sub01 or "hIT | BE | Session: 1". ``key`` is what that name is of."""
-        if _says(_SESSIONS, key):
-            return self
-        if _says(_SUBJECTS, key) and "|" not in name:
-            return self._replace(subject=_SESSION.sub("", name).strip(" _-"))
-        thing, *rest = (part.strip() for part in _SESSION.sub("", name).split("|"))
-        subject = rest[0] if rest and rest[0] else next(iter(_SUBJECT.findall(thing)), "")
-        thing = thing if rest and rest[0] else _SUBJECT.sub("", thing).removeprefix("rdmutv")
-        parts = [part.strip(" _-,") for part in (thing, *rest[1:])]
-        return Whose((*self.thing, *filter(None, parts)), subject or self.subject)
-
-
-NOBODY = Whose()
-
-
-def _says(words: str, key: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(?:{words})(?![a-z])", re.sub("(?<=[a-z])(?=[A-Z])", "_", key), re.I))
+    def named(self, name: str, key: str = "") -> "Owner":
+        """Add what a name says, such as IT_sub01 or "hIT | BE | Session: 1". ``key`` is the list that has it."""
+        if SESSION_LIST.search(key):
+            return self._replace(session=joined(self.session, name))
+        session, name = joined(self.session, *_SESSION.findall(name)), _SESSION.sub("", name)
+        reference, subject, rest = [*name.split("|", 2), "", ""][:3]
+        if not subject.strip() and SUBJECT_LIST.search(key):
+            reference, subject = "", reference
+        elif not subject.strip():
+            subject, reference = joined(*_SUBJECT.findall(reference)), _SUBJECT.sub("", reference)
+        reference = joined(self.reference, reference.removeprefix("rdmutv"), rest)
+        return Owner(reference, joined(subject) or self.subject, session)
 
 
-def as_texts(values: np.ndarray) -> list[str] | None:
-    """Text or whole numbers, as text."""
-    if values.dtype.kind in "SU":
+def joined(*parts: str) -> str:
+    return " ".join(filter(None, (part.strip(" _,|").rstrip("-") for part in parts)))
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype.kind in "SU"
+
+
+def as_texts(values: np.ndarray) -> list[str]:
+    if is_text(values):
         return [(item.decode() if isinstance(item, bytes) else item).strip() for item in values.ravel().tolist()]
-    if values.dtype.kind in "iuf" and np.isfinite(values).all() and (values == np.round(values)).all():
-        return [str(int(item)) for item in values.flat]
-    return None
+    return [f"{item:.15g}" for item in values.flat]
 
 
-def is_about_members(key: str) -> bool:
-    return _says(f"{_SUBJECTS}|{_SESSIONS}", key)
+def naming_labels(labels: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Leave out the labels that tell no RDMs apart: constant numbers, and what goes with the subject, as an age."""
+    subjects = next((as_texts(values) for key, values in labels.items() if SUBJECT_LIST.search(key)), None)
+
+    def is_idle(values: np.ndarray) -> bool:
+        texts = as_texts(values)
+        if subjects and len(set(zip(subjects, texts, strict=True))) == len(set(subjects)):
+            return not is_text(values) or len(set(texts)) == len(set(subjects)) > 1
+        return not is_text(values) and len(set(texts)) == 1
+
+    return {key: values for key, values in labels.items() if SUBJECT_LIST.search(key) or not is_idle(values)}
 
 
-def is_a_name(key: str) -> bool:
-    return bool(_NAMING.search(key)) and not re.search("file|path", key, re.I)
+def owners_in(shape: tuple[int, ...], labels: dict[str, np.ndarray], outer: Owner) -> list[Owner]:
+    """The owner of each RDM of an array, from labels of the array's shape.
 
-
-def choose_tags(columns: Tags, shape: tuple[int, ...], count: int) -> Tags:
-    """Those that name the members of an array of RDMs of that shape. ``count`` is the number of stimuli."""
-    return {
-        key: values
-        for key, values in columns.items()
-        if values.size in (math.prod(shape), *shape) and values.dtype.kind in "SUiuf"
-        if is_about_members(key) or (values.size != count and (is_a_name(key) or values.dtype.kind in "SU"))
-    }
-
-
-def described_tags(descriptors: Tags) -> Tags:
-    """rsatoolbox's, without those that only go with the subject, such as an age."""
-    tags = {key: np.atleast_1d(own) for key, own in descriptors.items() if key != "index" and np.ndim(own) < 2}
-    people: list[object] = next(
-        (own.tolist() for key, own in tags.items() if _says(_SUBJECTS, key) and own.dtype != object), []
-    )
-
-    def follows_subject(key: str, own: np.ndarray) -> bool:
-        paired = len(set(zip(people, own.tolist(), strict=False))) == len(set(people))
-        return (
-            paired and not _says(_SUBJECTS, key) and (own.dtype.kind not in "SU" or len(set(own)) == len(set(people)))
-        )
-
-    return {key: own for key, own in tags.items() if own.dtype != object and not (people and follows_subject(key, own))}
-
-
-def members(whose: Whose, key: str, shape: tuple[int, ...], tags: Tags) -> list[Whose]:
-    """For an array of RDMs called ``key``. Members that nothing tells apart are subjects along the first axis that
-    has no names, and sessions along any other.
+    RDMs that no label tells apart are subjects along their first axis, and sessions along any other.
     """
-    found, sessions = [], []
-    for flat, place in enumerate(np.ndindex(shape)):
-        own, said = whose, list[str]()
-        for name, values in tags.items():
-            along = next((place[axis] for axis, length in enumerate(shape) if length == values.size), 0)
-            item = np.array(values.flat[flat if values.size == math.prod(shape) else along])
-            text = (as_texts(item) or [str(item)])[0]
-            about = key if _says(_SUBJECTS, key) and _says("names?|id", name) else name
-            own = own.named(text if values.dtype.kind in "SU" else f"{name} {text}", about)
-            said += [text] if _says(_SESSIONS, name) else _SESSION.findall(text)
-        found.append(own)
-        sessions.append(tuple(said))
-    if _says(_SESSIONS, key):
-        return found
-    numbered, seen = [], dict[tuple[Whose, tuple[str, ...]], list[int]]()
-    named = {values.size for values in tags.values()}
-    axis = next((axis for axis, length in enumerate(shape) if length not in named), 0)
-    alike = Counter(zip(found, sessions, strict=True))
-    for own, session, place in zip(found, sessions, np.ndindex(shape), strict=True):
-        if not own.subject and alike[own, session] > 1:
-            earlier = seen.setdefault((own, session), [])
-            earlier += [place[axis]] * (place[axis] not in earlier)
-            own = own._replace(subject=str(1 + earlier.index(place[axis])))
-        numbered.append(own)
-    return numbered
+    owners = [outer] * int(np.prod(shape))
+    for key, values in labels.items():
+        names = [text if is_text(values) else f"{key} {text}" for text in as_texts(values)]
+        owners = [owner.named(name, key) for owner, name in zip(owners, names, strict=True)]
+    for field in ("subject", "session"):
+        for owner in dict.fromkeys(owners):
+            alike = [flat for flat, other in enumerate(owners) if other == owner]
+            if len(alike) > 1 and not (field == "subject" and owner.subject):
+                first_axis = next(places for places in np.unravel_index(alike, shape) if np.ptp(places))
+                ranks = np.unique(first_axis if field == "subject" else alike, return_inverse=True)[1]
+                for flat, rank in zip(alike, ranks, strict=True):
+                    owners[flat] = owner._replace(**{field: joined(getattr(owner, field), str(rank + 1))})
+    return owners

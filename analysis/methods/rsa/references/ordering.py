@@ -9,6 +9,7 @@ import numpy as np
 from cache_tool.images.listing import class_name, is_image
 
 Lists = Mapping[str, Sequence[str]]  # By their names, lists that have an item for each of an RDM's rows.
+COUNTED = "row numbers"  # The list that R or pandas writes for a table that has no names.
 
 
 def r_name(name: str) -> str:
@@ -43,40 +44,47 @@ def _sorted_order(stimuli: Sequence[str], own_folder: bool) -> list[int]:
     return list(range(len(stimuli)))
 
 
-def _by_number(names: Sequence[str], stimuli: Sequence[str], own_folder: bool, counts: bool) -> list[int] | None:
-    """The numbers in the files' names, or else places in their sorted order. ``counts`` means only the latter."""
+def _by_number(key: str, names: Sequence[str], stimuli: Sequence[str], own_folder: bool, kind: str) -> list[int] | None:
+    """The numbers in the files' names, or else places in their sorted order. rsatoolbox's index is the latter."""
     if not all(name.isdecimal() for name in names):
         return None
     numbers = list(map(int, names))
-    ours = [int(found[-1]) if (found := re.findall(r"\d+", _forms(name)[2])) else None for name in stimuli]
-    if not counts and (rows := _rows(numbers, ours)):
+    ours = [int(digits[-1]) if (digits := re.findall(r"\d+", _forms(name)[2])) else None for name in stimuli]
+    if key != "index" and kind != "places" and (rows := _rows(numbers, ours)):
+        if key == COUNTED and kind == "auto" and rows != sorted(rows):
+            raise ValueError(
+                "its headings may be the numbers in the images' names, or may only count its rows, and the two orders "
+                "differ. Give --numbers names or --numbers places."
+            )
         return rows
-    if min(numbers) < 2 and (rows := _rows([n - min(numbers) for n in numbers], range(len(stimuli)))):
-        return [rows[place] for place in _sorted_order(stimuli, own_folder)]
+    places = _rows([number - min(numbers) for number in numbers], range(len(stimuli)))
+    if places and min(numbers) < 2 and (key == "index" or kind != "names"):
+        return [places[place] for place in _sorted_order(stimuli, own_folder)]
     return None
 
 
-def stimulus_rows(lists: Lists, stimuli: Sequence[str], own_folder: bool) -> np.ndarray:
+def stimulus_rows(lists: Lists, stimuli: Sequence[str], own_folder: bool, numbers: str) -> np.ndarray:
     """Each stimulus's row in the file. Names count before numbers, and those before rsatoolbox's own index."""
     unique = {key: names for key, names in lists.items() if len(set(names)) == len(stimuli)}
     stated = {key: names for key, names in unique.items() if key != "index"} or unique
-    found = {key: rows for key, names in stated.items() if key != "index" and (rows := _by_name(names, stimuli))}
     texts = [key for key, names in stated.items() if not all(map(str.isdecimal, names))]
-    if not found:
-        numbered = {key: _by_number(names, stimuli, own_folder, key == "index") for key, names in stated.items()}
+    orders = {key: rows for key in texts if (rows := _by_name(stated[key], stimuli))}
+    if not orders:
+        numbered = {key: _by_number(key, names, stimuli, own_folder, numbers) for key, names in stated.items()}
         # Rows that are merely counted say nothing beside names that do not match.
-        found = {key: rows for key, rows in numbered.items() if rows and (not texts or rows != sorted(rows))}
-    if len(set(map(tuple, found.values()))) > 1:
-        raise ValueError(f"{' and '.join(found)} give the stimuli in different orders. Keep only the right one.")
+        orders = {key: rows for key, rows in numbered.items() if rows and (not texts or rows != sorted(rows))}
+    if len(set(map(tuple, orders.values()))) > 1:
+        raise ValueError(f"{' and '.join(orders)} give the stimuli in different orders. Keep only the right one.")
+    if orders:
+        return np.array(next(iter(orders.values())))
     stems = {_forms(name)[2] for name in stimuli}
     repeated = [key for key in lists if key not in unique and stems.issuperset(_forms(n)[2] for n in lists[key])]
-    if not found and (failed := [*texts, *stated, *repeated]):
+    if failed := [*texts, *stated, *repeated]:
         strange = [name for name in lists[failed[0]] if _forms(name)[2] not in stems]
         why = f"{strange[0]!r} is not among them" if strange else "some of them are ambiguous or repeated"
         raise ValueError(f"its {failed[0]} do not match the stimuli ({', '.join(stimuli[:3])}, ...): {why}.")
-    rows = next(iter(found.values())) if found else _sorted_order(stimuli, own_folder)
     folders = [PurePosixPath(_forms(name)[0]).parent.name for name in stimuli]
-    for key, names in lists.items() if not found else ():
+    for key, names in lists.items():
         if sorted(classes := [name.casefold() for name in names]) == sorted(folders) and classes != folders:
             raise ValueError(f"its {key} are the stimuli's folders in another order. Add the images' own names to it.")
-    return np.array(rows)
+    return np.array(_sorted_order(stimuli, own_folder))

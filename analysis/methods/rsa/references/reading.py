@@ -1,7 +1,9 @@
 """From the user's files to named references, each a stack of subjects in the order of the stimuli."""
 
 import math
+import re
 from collections.abc import Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +11,9 @@ import numpy as np
 
 from analysis.methods.rsa.references.containers import READERS, UNREADABLE
 from analysis.methods.rsa.references.entries import Entry, entries
-from analysis.methods.rsa.references.naming import NOBODY, Whose
+from analysis.methods.rsa.references.naming import Owner, joined
 from analysis.methods.rsa.references.ordering import stimulus_rows
+from analysis.methods.rsa.references.values import dissimilarities
 from cache_tool.errors import InputError, one_of, some_of
 
 
@@ -28,37 +31,19 @@ class Subjects(NamedTuple):
         return f"{len(self.names)} subjects ({some_of(self.names, 8)}){averaged}"
 
 
-def _square(values: np.ndarray, count: int) -> np.ndarray:
-    """Symmetric, with a zero diagonal. One triangle may be left empty, or zero."""
-    rdm, (first, second) = np.full((count, count), np.nan), np.triu_indices(count, 1)
-    rdm[(first, second) if values.ndim == 1 else ...] = values
-    halves = [half for half in (rdm[first, second], rdm[second, first]) if np.nan_to_num(half).any()]
-    if not halves or not np.isfinite(halves).all():
-        raise ValueError("some of its dissimilarities are missing or not finite.")
-    tolerance = 1e-4 * np.abs(halves).max()
-    if not np.allclose(halves[0], halves[-1], rtol=0, atol=tolerance):
-        raise ValueError("it is not symmetric. Average it with its transpose, if that is what you mean.")
-    if np.abs(np.nan_to_num(rdm.diagonal())).max() > tolerance:
-        raise ValueError("its diagonal is not zero. If it holds similarities, convert them to dissimilarities.")
-    if not np.ptp(halves[0]):
-        raise ValueError("it has the same value for every pair.")
-    rdm[first, second] = rdm[second, first] = halves[0]
-    np.fill_diagonal(rdm, 0)
-    return rdm
-
-
-def _read(path: Path, count: int) -> list[Entry]:
+def _read(path: Path, count: int, subjects: str) -> list[Entry]:
     if path.suffix.lower() not in READERS:
         raise InputError(f"--reference {path} must be one of: {', '.join(READERS)}.")
     try:
         tree = READERS[path.suffix.lower()](path, count)
+        rdms = list(entries(tree, count, subjects, Entry(None, {}, Owner(), path.stem), {}))
     except UNREADABLE as error:
         raise InputError(f"--reference {path}: {error}") from None
-    if not (found := list(entries(tree, count, {}))):
+    if not rdms:
         shapes = some_of([f"{key} {np.shape(value)}".strip() for key, value in tree.items()]) or "nothing"
         sizes = f"{count}x{count} or {math.comb(count, 2)} long"
         raise InputError(f"--reference {path}: RDMs of the {count} stimuli are {sizes}, and it has {shapes}.")
-    return found
+    return rdms
 
 
 def _file_names(paths: Sequence[Path]) -> list[str]:
@@ -70,47 +55,64 @@ def _file_names(paths: Sequence[Path]) -> list[str]:
     return [f"{path.name} {place}" for place, path in enumerate(paths, 1)]
 
 
-def _across_files(files: Sequence[list[Entry]], names: list[str]) -> list[list[Whose]]:
-    """A file of one subject is one subject of whatever it holds. A file of several is a reference of its own."""
-    parsed, owners = [NOBODY.named(name) for name in names], []
-    for found, name, said in zip(files, names, parsed, strict=True):
-        things, alone = {one.whose.thing for one in found}, len({one.whose.subject for one in found}) == 1
-        if alone and len(files) > 1:
-            shared = said if all(one.subject for one in parsed) else Whose((), name)
-            owners.append([Whose(shared.thing + one.whose.thing * (len(things) > 1), shared.subject) for one in found])
-        else:
-            prefix = (name,) * any(one.whose.thing in things for other in files if other is not found for one in other)
-            owners.append([one.whose._replace(thing=prefix + one.whose.thing or (name,)) for one in found])
+def _subject_files(files: dict[str, list[Owner]], subjects: str) -> dict[str, Owner]:
+    """The files that are each one subject, and what their names say."""
+    lone = {name: Owner().named(name) for name, owners in files.items() if len({o.subject for o in owners}) == 1}
+    named = {name: owner for name, owner in lone.items() if owner.subject}
+    if len(lone) < 2 or subjects == "unnamed" or named == lone:
+        return named if len(files) > 1 else {}
+    people = {owner.reference for owner in lone.values()}
+    words = zip_longest(*(re.split("[_ ]", person) for person in people))
+    crossed = not any(len(set(column)) == len(people) for column in words)  # As IT_a, IT_b and V1_a are.
+    if subjects == "auto" and (named or crossed or len(lone) < len(files)):
+        raise InputError(
+            f"--reference: {some_of(list(lone))} may be subjects or separate references. Give --subjects all if every "
+            "RDM is a subject, or --subjects unnamed to keep these files apart. Or name them like IT_sub01."
+        )
+    return {name: Owner("", joined(owner.reference, owner.subject), owner.session) for name, owner in lone.items()}
+
+
+def _across_files(files: dict[str, list[Owner]], subjects: str) -> list[Owner]:
+    """A file of one subject is one subject of whatever it holds. Any other file's references are its own."""
+    lone, owners = _subject_files(files, subjects), []
+    for name, inside in files.items():
+        elsewhere = {owner.reference for other in files if other != name for owner in files[other]}
+        prefix = name * any(owner.reference in elsewhere for owner in inside)
+        for reference, subject, session in inside:
+            if file := lone.get(name):
+                reference = joined(file.reference, reference) or "subjects"
+                owners.append(Owner(reference, file.subject, joined(file.session, session)))
+            else:
+                owners.append(Owner(joined(prefix, reference) or name, subject, session))
     return owners
 
 
 def read_references(
     paths: Sequence[Path], stimuli: Sequence[str], own_folder: bool = True,
-    subjects: str = "auto", only: Sequence[str] = (),
+    subjects: str = "auto", only: Sequence[str] = (), values: str = "auto", numbers: str = "auto",
 ) -> dict[str, Subjects]:  # fmt: skip
-    """``only`` chooses references by name. Then ``subjects`` may be all, to join them, or none, to part them."""
-    files = [_read(path, len(stimuli)) for path in paths]
-    members = [
-        (" ".join(whose.thing) or "subjects", whose.subject, path, entry)
-        for path, found, owners in zip(paths, files, _across_files(files, _file_names(paths)), strict=True)
-        for entry, whose in zip(found, owners, strict=True)
-    ]
+    """Read the files' references by name. The last four arguments are the options of ``rsa``."""
+    files = dict(zip(_file_names(paths), (_read(path, len(stimuli), subjects) for path in paths), strict=True))
+    owners = _across_files({name: [entry.owner for entry in rdms] for name, rdms in files.items()}, subjects)
+    located = [(path, entry) for path, rdms in zip(paths, files.values(), strict=True) for entry in rdms]
     for name in only:
-        one_of("--only", name, list(dict.fromkeys(name for name, *_ in members)))
-    sessions: dict[str, dict[str, list[np.ndarray]]] = {}
-    for name, subject, path, entry in (member for member in members if not only or member[0] in only):
+        one_of("--only", name, list(dict.fromkeys(owner.reference for owner in owners)))
+    if numbers != "auto" and not any(entry.lists for _, entry in located):
+        raise InputError("--numbers needs a reference that numbers its stimuli.")
+    references: dict[str, dict[str, list[np.ndarray]]] = {}
+    for (path, entry), owner in zip(located, owners, strict=True):
+        if only and owner.reference not in only:
+            continue
         try:
-            rows = stimulus_rows(entry.lists, stimuli, own_folder)
-            rdm = _square(entry.values, len(stimuli))[rows[:, None], rows]
+            rows = stimulus_rows(entry.lists, stimuli, own_folder, numbers)
+            rdm = dissimilarities(entry.values, len(stimuli), f"{entry.called} {entry.owner.reference}", values)
         except ValueError as error:
-            where = f" ({f'{name} {subject}'.strip()})" * (len(members) > len(paths))
+            where = f" ({joined(*owner)})" * (len(owners) > len(paths))
             raise InputError(f"--reference {path}{where}: {error}") from None
-        both = f"{name} {subject}".strip()
-        name, subject = {"auto": (name, subject), "all": ("subjects", both), "none": (both, "")}[subjects]
-        sessions.setdefault(name, {}).setdefault(subject, []).append(rdm)
+        regrouped = {"all": ("subjects", joined(*owner[:2])), "none": (joined(*owner), "")}
+        name, subject = regrouped.get(subjects, owner[:2])
+        references.setdefault(name, {}).setdefault(subject, []).append(rdm[rows[:, None], rows])
     return {
-        name: Subjects(
-            np.stack([np.mean(own, 0) for own in found.values()]), list(found), sum(map(len, found.values()))
-        )
-        for name, found in sessions.items()
+        name: Subjects(np.stack([np.mean(s, 0) for s in people.values()]), list(people), sum(map(len, people.values())))
+        for name, people in references.items()
     }

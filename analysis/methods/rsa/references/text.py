@@ -1,12 +1,13 @@
 """An RDM as a table of text."""
 
 import math
+import re
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from analysis.methods.rsa.references.ordering import r_name
+from analysis.methods.rsa.references.ordering import COUNTED, r_name
 from cache_tool.tables import Lines, readings
 
 
@@ -48,19 +49,24 @@ def read_square(path: Path, count: int) -> dict[str, Any]:
             raise ValueError(
                 f"{cells[row.index(None)]!r} is not a number. The table must have {count} rows and columns of them."
             )
-    matrix = np.array(values, float)
-    top, left = (names * (not _is_counting(names)) for names in (top, left))
-    if top and left:
-        across, down = ([r_name(name) for name in names] for names in (top, left))
-        if sorted(across) != sorted(down):
-            raise ValueError("its rows and its columns have different names.")
-        matrix = matrix if across == down else matrix[:, [across.index(name) for name in down]]
-    return {"": matrix} | ({"names": np.array(left or top)} if left or top else {})
+    return _headed(np.array(values, float), top, left)
 
 
-def _is_counting(names: list[str]) -> bool:
-    """Whether these are what pandas, R or MATLAB put where a table has no names."""
-    counts = (
-        [f"{prefix}{n + start}" for n in range(len(names))] for prefix in ("", "V", "X", "Var") for start in (0, 1)
-    )
-    return names in counts
+def _headed(matrix: np.ndarray, top: list[str], left: list[str]) -> dict[str, Any]:
+    """The table with its columns in the order of its rows, and the list that its headings give."""
+    if not top and not left:
+        return {"": matrix}
+    top, left = ([re.sub(r"^(\d+)\.0+$", r"\1", name) for name in names] for names in (top, left))
+    across, down = ([re.sub(r"^(V|X|Var)(?=\d+$)", "", name) for name in names] for names in (top, left))
+    from_0, from_1 = ([str(start + place) for place in range(len(matrix))] for start in (0, 1))
+    counting = ([], from_0, from_1)
+    if across in counting and down in counting:  # pandas counts from 0, and R and MATLAB put a letter first.
+        made_up = from_0 in (across, down) or across != top
+        return {"": matrix, COUNTED if made_up else "names": np.array(down or across)}
+    columns, rows = ([r_name(name) for name in names] for names in (across, down))
+    one_list = across in counting or down in counting
+    if sorted(columns) == sorted(rows) and not (one_list and np.allclose(matrix, matrix.T, equal_nan=True)):
+        return {"": matrix[:, [columns.index(name) for name in rows]], "names": np.array(left)}
+    if not one_list:
+        raise ValueError("its rows and its columns have different names.")
+    return {"": matrix, "names": np.array(top if down in counting else left)}
