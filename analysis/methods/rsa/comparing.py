@@ -7,6 +7,7 @@ import numpy as np
 
 from analysis.methods.rsa import METHODS
 from cache_tool.errors import InputError, one_of
+from cache_tool.results import intervals
 
 RESAMPLES = 300
 
@@ -63,7 +64,7 @@ class Vectors:
 def resampled(count: int, resamples: int, seed: int = 0) -> Iterator[np.ndarray]:
     """How often each image is in each bootstrap resample. Those with under three images are left out."""
     rng = np.random.default_rng(seed)
-    drawn = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(resamples))
+    drawn = (intervals.resamples(count, 1, rng)[0] for _ in range(resamples))
     return (counts for counts in drawn if np.count_nonzero(counts) > 2)
 
 

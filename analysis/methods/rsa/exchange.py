@@ -1,5 +1,6 @@
-"""Writing RDMs with their labels: as Zarr, and in rsatoolbox's HDF5 layout."""
+"""Reading and writing RDMs with their labels: as Zarr, and in rsatoolbox's HDF5 layout."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
@@ -7,8 +8,22 @@ from pathlib import Path
 import numpy as np
 
 from cache_tool.system import store
+from cache_tool.tables import Rows
 
 Labels = Mapping[str, Sequence[str]]
+Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
+
+
+def mean_over_seeds(stored: Sequence[tuple[str, Sequence[str], Path]]) -> Layers:
+    """Read the RDMs of each source, given once for each seed with its layers' names and their folder."""
+    sums: Layers = {}
+    seeds = Counter[tuple[str, str]]()
+    for source, layers, folder in stored:
+        rdms = store.ArrayReader(folder, "rdms.zarr/rdms")[...] if layers else ()
+        for layer, values in zip(layers, rdms, strict=True):
+            sums[source, layer] = sums.get((source, layer), 0) + values.astype(np.float64)
+            seeds[source, layer] += 1
+    return {key: total / seeds[key] for key, total in sums.items()}
 
 
 def write_rdms(path: Path, rdms: np.ndarray, labels: Labels, images: Sequence[str]) -> None:
@@ -20,13 +35,17 @@ def write_rdms(path: Path, rdms: np.ndarray, labels: Labels, images: Sequence[st
         store.write_strings(path / name, values, "rdm")
 
 
-def export_rsatoolbox(path: Path, rdms: np.ndarray, labels: Labels, images: Labels) -> list[str]:
-    """Returns a note if it cannot be written."""
+def export_layers(folder: Path, layers: Layers, stimuli: Rows) -> list[str]:
+    """Write rdms.zarr and, for rsatoolbox, rdms.h5. Returns a note if the latter cannot be written."""
+    rdms = np.stack(list(layers.values()))
+    labels = {"source": [source for source, _ in layers], "layer": [layer for _, layer in layers]}
+    images = {column: [row[column] for row in stimuli] for column in ("image", "class")}
+    write_rdms(folder / "rdms.zarr", rdms, labels, images["image"])
     if not find_spec("h5py"):
-        return [f"{path.name} was not written, because h5py is not installed. rdms.zarr has the same RDMs."]
+        return ["rdms.h5 was not written, because h5py is not installed. rdms.zarr has the same RDMs."]
     import h5py
 
-    with h5py.File(path, "w") as file:
+    with h5py.File(folder / "rdms.h5", "w") as file:
         file.attrs["dissimilarity_measure"] = "correlation"
         file["dissimilarities"] = rdms[:, *np.triu_indices(rdms.shape[1], 1)]
         file.create_group("descriptors")

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
+from scipy.special import stdtr
 
 from analysis.methods.rsa.comparing import RESAMPLES, Vectors, as_stack, resampled
 from cache_tool.errors import InputError, in_range
+from cache_tool.results.intervals import student
 
 LEVEL = 0.05
 
@@ -24,7 +25,7 @@ class Comparison(NamedTuple):
     high: Any
 
 
-class Estimate(NamedTuple):
+class Means(NamedTuple):
     """Means with their standard errors, as arrays with an item for each quantity."""
 
     value: np.ndarray
@@ -33,7 +34,7 @@ class Estimate(NamedTuple):
 
     @property
     def interval(self) -> np.ndarray:
-        return self.value + stdtrit(self.freedom, 1 - LEVEL / 2) * self.error * np.array([[-1], [1]])
+        return self.value + student(0, 1, self.freedom).high * self.error * np.array([[-1], [1]])
 
     def p(self, sides: int) -> np.ndarray:
         """Of being no greater than zero, or with two sides, of being zero."""
@@ -73,26 +74,26 @@ def subject_scores(
     return [np.array(scores) for scores in samples]
 
 
-def estimate(values: np.ndarray, stimuli: int) -> Estimate:
+def estimate(values: np.ndarray, stimuli: int) -> Means:
     """The mean over subjects of (1 + resamples, quantities, subjects) values, with its standard error."""
     subjects, more_stimuli = values.shape[2], stimuli / (stimuli - 1)
     by_stimuli = np.nanvar(values[1:].mean(2), 0, ddof=1)  # A resample can leave a category RDM constant.
     if subjects == 1:
-        return Estimate(values[0, :, 0], np.sqrt(more_stimuli * by_stimuli), stimuli - 1)
+        return Means(values[0, :, 0], np.sqrt(more_stimuli * by_stimuli), stimuli - 1)
     by_subjects, more_subjects = values[0].var(1) / subjects, subjects / (subjects - 1)
     by_both = by_stimuli + np.nanmean(values[1:].var(2), 0) / subjects
     single = more_subjects * by_subjects, more_stimuli * by_stimuli
     variance = sum(single) - more_subjects * more_stimuli * (by_both - by_subjects - by_stimuli)
     variance = np.minimum(np.maximum(variance, np.maximum(*single)), by_both)
-    return Estimate(values[0].mean(1), np.sqrt(variance), min(subjects, stimuli) - 1)
+    return Means(values[0].mean(1), np.sqrt(variance), min(subjects, stimuli) - 1)
 
 
-def differences(values: np.ndarray, pairs: Sequence[tuple[int, int]], stimuli: int) -> Estimate:
+def differences(values: np.ndarray, pairs: Sequence[tuple[int, int]], stimuli: int) -> Means:
     """Of each pair of quantities, the first less the second. It goes in pieces, as there may be thousands."""
     pieces = (np.array(pairs[start : start + 256]) for start in range(0, len(pairs), 256))
     parts = [estimate(values[:, some[:, 0]] - values[:, some[:, 1]], stimuli) for some in pieces]
     means, errors, freedoms = zip(*parts, strict=True)
-    return Estimate(np.hstack(means), np.hstack(errors), freedoms[0])
+    return Means(np.hstack(means), np.hstack(errors), freedoms[0])
 
 
 def corrected(p_values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,10 @@ from typing import Any
 
 from analysis.methods.rsa.pooling import GAP, GRIDS, MAP
 from analysis.methods.rsa.verdicts import position_effects, verdict
-from cache_tool.exhibits import Exhibits, panels, short
+from cache_tool.results.canvas import Canvas
+from cache_tool.results.drawings import drawing
+from cache_tool.results.result import Exhibit
+from cache_tool.results.style import short
 from cache_tool.tables import Rows, distinct
 
 MOST_PANELS = 24
@@ -20,9 +23,9 @@ def _panel(axes: Any, rows: Rows, tests: Rows) -> None:
     rows = [row for row in rows if row["depth"] not in repeats]
     depths = distinct(rows, "depth")
     for pooling in (pooling for pooling in (*GRIDS, MAP, None) if pooling in distinct(rows, "pooling")):
-        own, (label, colour) = [row for row in rows if row["pooling"] == pooling], _LINES[pooling]
-        x = [depths.index(row["depth"]) for row in own]
-        (y, low, high) = ([r[key] for r in own] for key in ("score", "low", "high"))
+        points, (label, colour) = [row for row in rows if row["pooling"] == pooling], _LINES[pooling]
+        x = [depths.index(row["depth"]) for row in points]
+        (y, low, high) = ([row[key] for row in points] for key in ("score", "low", "high"))
         main = pooling in (MAP, GAP, None)
         line = {"linestyle": "-" if pooling else "none", "linewidth": 1.4 if main else 0.8}
         axes.plot(x, y, marker="o", markersize=3 if main else 1.5, color=colour, label=label, **line)
@@ -38,26 +41,30 @@ def _panel(axes: Any, rows: Rows, tests: Rows) -> None:
     axes.set_xticks(ticks, [short(depths[n], 18) for n in ticks], rotation=90, size=7)
 
 
-def scores(exhibits: Exhibits, rows: Rows, tests: Rows, subjects: Mapping[str, object]) -> list[str]:
-    """Returns the sentences on each reference."""
-    own = {name: [[row for row in table if row["reference"] == name] for table in (rows, tests)] for name in subjects}
-    pairs = [(name, network) for name in subjects for network in distinct(rows, "network")]
+def _of(reference: str, rows: Rows) -> Rows:
+    return [row for row in rows if row["reference"] == reference]
+
+
+@drawing
+def _draw_scores(canvas: Canvas, rows: Rows, tests: Rows, pairs: list[tuple[str, str]]) -> None:
     across = min(len(pairs), 3 if len(distinct(rows, "network")) in (3, 5, 6) else 2)
-    down = -(-min(len(pairs), MOST_PANELS) // across)
-    figure, grid = panels(down, across, max(6.2, 3.7 * across), 0.7 + 2.9 * down, sharey=True)
+    down = -(-len(pairs) // across)
+    grid = canvas.panels(down, across, max(6.2, 3.7 * across), 0.7 + 2.9 * down, sharey=True)
     for axes in grid.flat[len(pairs) :]:
         axes.set_visible(False)
     for axes, (name, network) in zip(grid.flat, pairs, strict=False):
-        _panel(axes, [row for row in own[name][0] if row["network"] == network], own[name][1])
+        _panel(axes, [row for row in _of(name, rows) if row["network"] == network], _of(name, tests))
         axes.set_title(f"{short(name, 22)}: {short(network, 22)}", pad=8)
     for axes in grid[:, 0]:
         axes.set_ylabel(f"Match ({rows[0]['method']})")
-    handles = {
-        label: handle for axes in grid.flat for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=4)
-    sentences = [verdict(name, subjects[name], *own[name]) for name in subjects]
+    canvas.legend(ncols=4)
+
+
+def reference_scores(rows: Rows, tests: Rows, subjects: Mapping[str, object]) -> tuple[Exhibit, list[str]]:
+    """The exhibit of all the scores, and the sentences on each reference."""
+    pairs = [(name, network) for name in subjects for network in distinct(rows, "network")]
+    sentences = [verdict(name, subjects[name], _of(name, rows), _of(name, tests)) for name in subjects]
     method = "Intervals (95%) and tests are over stimuli and any subjects, at a false discovery rate of 5%."
-    cut = f" The figure has the first {grid.size} of {len(pairs)} panels." * (len(pairs) > grid.size)
-    exhibits.add("reference", " ".join([*sentences[:MOST_PANELS], method]) + cut, rows, figure)
-    return sentences
+    cut = f" The figure has the first {MOST_PANELS} of {len(pairs)} panels." * (len(pairs) > MOST_PANELS)
+    figure = _draw_scores(rows, [test for test in tests if test["family"] == "positions"], pairs[:MOST_PANELS])
+    return Exhibit("reference", " ".join([*sentences[:MOST_PANELS], method]) + cut, rows, figure), sentences

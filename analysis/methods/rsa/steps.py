@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from analysis.methods.classes.steps import MIN_F1, Sensitivity
 from analysis.methods.rsa import READINGS, STIMULI
-from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.artifacts.workspace import Workspace
@@ -103,6 +103,10 @@ class Rdms(Step):
         return f"{self.trial.title} {self.layers}"
 
     @property
+    def label(self) -> str:
+        return self.trial.source.label
+
+    @property
     def classifier(self) -> Any:
         return FollowUp(self.trial) if self.layers == "followup" else base_condition(self.trial)
 
@@ -160,7 +164,11 @@ class NetworkRdms(Step):
 
     @property
     def title(self) -> str:
-        return f"{self.network.label} own images"
+        return f"{self.label} own images"
+
+    @property
+    def label(self) -> str:
+        return self.network.label
 
     @property
     def parents(self) -> Sequence[Step]:
@@ -280,19 +288,27 @@ class Similarity(TrialsResult):
         return read_references(paths, names, bool(self.stimuli.files), *options) if paths else {}
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.rsa.summary import Contrast, summarise
+        from analysis.methods.rsa.exchange import Layers, export_layers, mean_over_seeds
+        from analysis.methods.rsa.summary import GroupRdms, summarise
 
-        def stored_rdms(steps: Sequence[Rdms]) -> list[tuple[str, Artifact]]:
-            return [(step.trial.source.label, job.parent(step)) for step in steps]
+        def read(steps: Sequence[Rdms | NetworkRdms]) -> Layers:
+            stored = zip(steps, map(job.parent, steps), strict=True)
+            return mean_over_seeds([(step.label, rdms.summary["layers"], rdms.path) for step, rdms in stored])
 
         for reference in self.references:
             if checksum(Path(reference.path)) != reference.digest:
                 raise CachetoolError(f"{reference.path} changed while the command ran. Repeat the command.")
-        groups = self.contrasted and job.parent(self.contrasted[0].stimuli)
-        return summarise(
-            stored_rdms(self.models), [(one.network.label, job.parent(one)) for one in self.networks],
-            job.parent(self.stimuli), widest(self.trials) if self.trials else "",
-            Contrast(stored_rdms(self.contrasted), groups) if groups else None,
+        stimuli, trained, contrast = job.parent(self.stimuli).read_json(STIMULI), read(self.models), None
+        layers = dict(trained)
+        for (network, name), values in read(self.networks).items():
+            depth, _, layer = name.rpartition("/")
+            layers[f"{network}/{depth}".rstrip("/"), layer] = values
+        if self.contrasted:
+            groups, narrow = job.parent(self.contrasted[0].stimuli), self.contrasted[0].label
+            contrast = GroupRdms(narrow, read(self.contrasted), groups.read_json(STIMULI), groups.summary)
+        summary = summarise(
+            layers, trained, stimuli, widest(self.trials) if self.trials else "", contrast,
             self.read_references(job.workspace), self.method,
-            fit_notes_of((model.classifier for model in self.models), job.workspace), job.folder,
-        )  # fmt: skip
+            fit_notes_of((model.classifier for model in self.models), job.workspace),
+        ).save(job.folder)  # fmt: skip
+        return summary | {"notes": summary["notes"] + export_layers(job.folder, layers, stimuli)}

@@ -1,46 +1,35 @@
 """Comparing all the models' RDMs with each other, and with the user's."""
 
-from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from analysis.methods.classes.groups import GROUPS
-from analysis.methods.rsa import METHODS, STIMULI, figures, reference_figures
+from analysis.methods.rsa import METHODS, figures
 from analysis.methods.rsa.distances import rdm
-from analysis.methods.rsa.exchange import export_rsatoolbox, write_rdms
+from analysis.methods.rsa.exchange import Layers, write_rdms
 from analysis.methods.rsa.inference import compare
 from analysis.methods.rsa.matching import match_references, repeated_layers
 from analysis.methods.rsa.pooling import MAP, parts_of
+from analysis.methods.rsa.reference_figures import reference_scores
 from analysis.methods.rsa.references.reading import Subjects
-from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.exhibits import Exhibits, exhibiting
-from cache_tool.system.store import ArrayReader
-from cache_tool.tables import Row, distinct, write_csv
+from cache_tool.results.result import Exhibit, Result
+from cache_tool.tables import Row, Rows, distinct
 
-Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
-Stored = Sequence[tuple[str, Artifact]]  # Each source's label with its RDMs, once for each seed.
 POOLED = ("gap", "softmax")
 CONTRAST_REPEATS, CONTRAST_PER_CLASS = 100, 20
 
 
-class Contrast(NamedTuple):
-    models: Stored  # The narrowest source's first.
-    stimuli: Artifact
+class GroupRdms(NamedTuple):
+    """Two sources' RDMs on the images of the most and the least sensitive classes."""
 
-
-def _averaged(models: Stored) -> Layers:
-    """Over seeds."""
-    sums: Layers = {}
-    seeds = Counter[tuple[str, str]]()
-    for source, artifact in models:
-        if layers := artifact.summary["layers"]:
-            for layer, values in zip(layers, ArrayReader(artifact.path, "rdms.zarr/rdms")[...], strict=True):
-                sums[source, layer] = sums.get((source, layer), 0) + values.astype(np.float64)
-                seeds[source, layer] += 1
-    return {key: total / seeds[key] for key, total in sums.items()}
+    narrow: str
+    layers: Layers
+    stimuli: Rows
+    groups: dict[str, Any]  # The number of classes, and notes on them.
 
 
 def embed(distances: np.ndarray) -> np.ndarray:
@@ -85,8 +74,8 @@ def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row])
         for group, classes in members.items():
             sizes = [min(CONTRAST_PER_CLASS, max(3, len(pool) // 2)) for pool in classes.values()]
             drawn = np.concatenate([rng.permutation(p)[:n] for p, n in zip(classes.values(), sizes, strict=True)])
-            first, second = (one[drawn[:, None], drawn] for one in (narrow, wide))
-            if len(drawn) < 3 or not all(np.ptp(one[np.triu_indices(len(drawn), 1)]) for one in (first, second)):
+            first, second = (whole[drawn[:, None], drawn] for whole in (narrow, wide))
+            if len(drawn) < 3 or not all(np.ptp(cut[np.triu_indices(len(drawn), 1)]) for cut in (first, second)):
                 break
             row[group] = compare(first, second, resamples=0).score ** 2
         else:
@@ -94,71 +83,73 @@ def class_contrast(narrow: np.ndarray, wide: np.ndarray, stimuli: Sequence[Row])
     return rows
 
 
-def _second_order(layers: Layers, exhibits: Exhibits, folder: Path) -> None:
-    """Between the whole maps and the vectors of each source, without its follow-up's."""
-    own = [
-        key
-        for key in layers
-        if "followup" not in key[1]
-        and (parts_of(*key)["pooling"] in (MAP, None) or (key[1] == "gap" and (key[0], "softmax") in layers))
-    ]
-    repeats = repeated_layers({key: layers[key] for key in own})
-    own = [key for place, key in enumerate(own) if place not in repeats]
-    if len(own) < 3:
-        return
-    titles, count = [" ".join(key) for key in own], len(layers[own[0]])
-    vectors = np.stack([layers[key][np.triu_indices(count, 1)] for key in own])
-    second = rdm(vectors, names=titles, layer="the second-order RDM")
-    write_rdms(folder / "second-order.zarr", second[None], {}, titles)
-    points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(own, embed(second), strict=True)]
-    figures.trajectories(exhibits, points, second, count)
+def _contrast(contrast: GroupRdms, wide: str) -> tuple[list[Row], Exhibit]:
+    """The range of the class comparison at each pooled layer, and its exhibit."""
+    narrow, layers, stimuli, groups = contrast
+    rows, ranges = list[Row](), list[Row]()
+    for layer in POOLED if layers else ():
+        if repeats := class_contrast(layers[narrow, layer], layers[wide, layer], stimuli):
+            gaps = [row["difference"] for row in repeats]
+            low, high = np.quantile(gaps, [0.025, 0.975])
+            ranges.append({"layer": layer, "difference": float(np.mean(gaps)), "low": low, "high": high})
+            rows += [{"layer": layer} | row for row in repeats]
+    return ranges, figures.contrast(rows, ranges, narrow, wide, groups)
+
+
+def _main_layers(layers: Layers) -> Layers:
+    """The whole maps and the vectors of each source, each once, and without its follow-up's."""
+    main = {
+        (source, layer): values
+        for (source, layer), values in layers.items()
+        if "followup" not in layer
+        and (parts_of(source, layer)["pooling"] in (MAP, None) or (layer == "gap" and (source, "softmax") in layers))
+    }
+    repeats = repeated_layers(main)
+    return {key: main[key] for place, key in enumerate(main) if place not in repeats}
+
+
+def _reference_summary(scores: Rows, references: dict[str, Subjects]) -> dict[str, Any]:
+    ceilings = {row["reference"]: [row["ceiling_low"], row["ceiling_high"]] for row in scores if row["subjects"] > 1}
+    return {
+        "scores": scores,
+        "noise_ceilings": ceilings,
+        "noise_ceiling": next(iter(ceilings.values()), None) if len(references) == 1 else None,
+        "subjects": {name: reference.names for name, reference in references.items()},
+    }
 
 
 def summarise(
-    models: Stored, networks: Stored, chosen: Artifact, reference: str, contrast: Contrast | None,
-    references: dict[str, Subjects], method: str, cautions: list[str], folder: Path,
-) -> Summary:  # fmt: skip
-    """``reference`` is the one of the ``models`` that the others are compared with. ``references`` are the user's."""
-    stimuli, trained = chosen.read_json(STIMULI), _averaged(models)
-    names, layers = [row["image"] for row in stimuli], dict(trained)
-    for (network, name), values in _averaged(networks).items():
-        depth, _, layer = name.rpartition("/")
-        layers[f"{network}/{depth}".rstrip("/"), layer] = values
-    stack, labels = np.stack(list(layers.values())), {"source": [s for s, _ in layers], "layer": [n for _, n in layers]}
-    write_rdms(folder / "rdms.zarr", stack, labels, names)
-    images = {"image": names, "class": [row["class"] for row in stimuli]}
-    unwritten = export_rsatoolbox(folder / "rdms.h5", stack, labels, images)
-    write_csv(folder / "stimuli.csv", stimuli)
-    summary: Summary = {"rows": [], "reference": reference, "images": len(names), "notes": []}
-    with exhibiting(folder, cautions) as exhibits:
-        _second_order(layers, exhibits, folder)
-        if trained:
-            summary["rows"] = _explained(trained, reference)
-            figures.matrices(exhibits, {key: trained[key] for key in trained if key[1] in POOLED}, summary["rows"])
-            figures.explained(exhibits, summary["rows"], reference)
-        if contrast:
-            groups, pooled, narrow = contrast.stimuli, _averaged(contrast.models), contrast.models[0][0]
-            rows = [
-                {"layer": layer} | row
-                for layer in (POOLED if pooled else ())
-                for row in class_contrast(pooled[narrow, layer], pooled[reference, layer], groups.read_json(STIMULI))
-            ]
-            summary["contrast"] = [figures.contrast_range(rows, layer) for layer in distinct(rows, "layer")]
-            summary["notes"] = [] if rows else groups.summary["notes"]
-            figures.contrast(exhibits, rows, narrow, reference, groups.summary)
-        if references:
-            scores, tests = match_references(layers, references, method)
-            write_csv(folder / "tests.csv", tests)
-            sentences = reference_figures.scores(exhibits, scores, tests, references)
-            ceilings = {
-                row["reference"]: [row["ceiling_low"], row["ceiling_high"]] for row in scores if row["subjects"] > 1
-            }
-            summary |= {
-                "scores": scores,
-                "noise_ceilings": ceilings,
-                "noise_ceiling": next(iter(ceilings.values()), None) if len(references) == 1 else None,
-                "subjects": {name: reference.names for name, reference in references.items()},
-                "rows": summary["rows"] or scores,
-                "notes": summary["notes"] + sentences,
-            }
-    return summary | {"notes": summary["notes"] + cautions + unwritten}
+    layers: Layers, trained: Layers, stimuli: Rows, widest: str, contrast: GroupRdms | None,
+    references: dict[str, Subjects], method: str, cautions: list[str],
+) -> Result:  # fmt: skip
+    """Compare ``layers`` with each other and with the user's ``references``.
+
+    ``trained`` are those of them whose sources have classifiers, which are also compared with the ``widest`` source.
+    """
+    summary: dict[str, Any] = {"rows": [], "reference": widest, "images": len(stimuli), "notes": []}
+    exhibits, files = list[Exhibit](), dict[str, Any]({"stimuli.csv": stimuli})
+    if len(main := _main_layers(layers)) > 2:
+        titles = [" ".join(key) for key in main]
+        vectors = np.stack([values[np.triu_indices(len(stimuli), 1)] for values in main.values()])
+        second = rdm(vectors, names=titles, layer="the second-order RDM")
+        files["second-order.zarr"] = partial(write_rdms, rdms=second[None], labels={}, images=titles)
+        points = [{"source": s, "layer": n, "x": x, "y": y} for (s, n), (x, y) in zip(main, embed(second), strict=True)]
+        exhibits.append(figures.trajectories(points, second, len(stimuli)))
+    if trained:
+        summary["rows"] = rows = _explained(trained, widest)
+        exhibits.append(figures.matrices(trained, sources := distinct(rows, "source")))
+        if len(sources) > 1:
+            exhibits.append(figures.explained(rows, widest))
+    if contrast:
+        summary["contrast"], exhibit = _contrast(contrast, widest)
+        summary["notes"] += [] if exhibit.rows else contrast.groups["notes"]
+        exhibits.append(exhibit)
+    if references:
+        scores, files["tests.csv"] = match_references(layers, references, method)
+        exhibit, sentences = reference_scores(scores, files["tests.csv"], references)
+        summary |= _reference_summary(scores, references) | {"rows": summary["rows"] or scores}
+        summary["notes"] += sentences
+        exhibits.insert(0, exhibit)
+    summary["notes"] += cautions
+    exhibits[:1] = [replace(first, caption=" ".join([first.caption, *cautions])) for first in exhibits[:1]]
+    return Result(summary, exhibits, files)

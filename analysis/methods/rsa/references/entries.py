@@ -21,7 +21,7 @@ from analysis.methods.rsa.references.naming import (
 Columns = dict[str, np.ndarray]
 
 
-class Entry(NamedTuple):
+class StoredRdm(NamedTuple):
     """One RDM as a file has it."""
 
     values: Any  # Square, or its upper triangle.
@@ -133,7 +133,7 @@ def _labels(stack: np.ndarray, key: str, shape: tuple[int, ...], beside: Columns
     return labels
 
 
-def entries(tree: Tree, count: int, subjects: str, outer: Entry, further: Columns) -> Iterator[Entry]:
+def entries(tree: Tree, count: int, subjects: str, outer: StoredRdm, further: Columns) -> Iterator[StoredRdm]:
     """Every RDM of so many stimuli. ``outer`` and the lists in ``further`` come from further out in the file."""
     holders = [key for key, value in tree.items() if key != DESCRIPTORS and _holds(value, count)]
     columns = _columns({key: value for key, value in tree.items() if key not in (*holders, DESCRIPTORS)})
@@ -157,7 +157,7 @@ def entries(tree: Tree, count: int, subjects: str, outer: Entry, further: Column
             lists |= _lists(near, count, flat, math.prod(shape))
             if not any(len(set(names)) == count for names in lists.values()):  # The nearest order counts.
                 lists = outer.lists | lists
-            entry = Entry(cell := stack[place], lists, member, f"{outer.called} {key}")
+            entry = StoredRdm(cell := stack[place], lists, member, f"{outer.called} {key}")
             if stack.dtype == object:
                 yield from entries(cell if isinstance(cell, dict) else {"": cell}, count, subjects, entry, unused)
             else:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from analysis.methods.rsa.references.containers import READERS, UNREADABLE
-from analysis.methods.rsa.references.entries import Entry, entries
+from analysis.methods.rsa.references.entries import StoredRdm, entries
 from analysis.methods.rsa.references.naming import Owner, joined
 from analysis.methods.rsa.references.ordering import stimulus_rows
 from analysis.methods.rsa.references.values import dissimilarities
@@ -31,12 +31,12 @@ class Subjects(NamedTuple):
         return f"{len(self.names)} subjects ({some_of(self.names, 8)}){averaged}"
 
 
-def _read(path: Path, count: int, subjects: str) -> list[Entry]:
+def _read(path: Path, count: int, subjects: str) -> list[StoredRdm]:
     if path.suffix.lower() not in READERS:
         raise InputError(f"--reference {path} must be one of: {', '.join(READERS)}.")
     try:
         tree = READERS[path.suffix.lower()](path, count)
-        rdms = list(entries(tree, count, subjects, Entry(None, {}, Owner(), path.stem), {}))
+        rdms = list(entries(tree, count, subjects, StoredRdm(None, {}, Owner(), path.stem), {}))
     except UNREADABLE as error:
         raise InputError(f"--reference {path}: {error}") from None
     if not rdms:
