@@ -14,6 +14,7 @@ from cache_tool.errors import CachetoolError
 from cache_tool.networks.devices import computing
 from cache_tool.training.loop import fit
 from followup.classifiers import PERMUTATION
+from followup.custom import record_logits
 from followup.design import Design
 from followup.feed_choice import open_feed, recomputing
 from followup.learners import fixed_permutation, new_learner
@@ -54,6 +55,8 @@ def train_together(
             summaries.append(CachetoolError(f"{result} {advice}"))
             continue
         learner.save(job.folder, feed.labels["test"])
+        if not isinstance(design.network, str):
+            record_logits(design, job.folder)
         if design.scramble != ORDERLESS:
             np.save(job.folder / PERMUTATION, fixed_permutation(design))
         summaries.append(result | {"feed": name, "shifted": bool(feed.views and feed.views.shifts)})
