@@ -1,13 +1,17 @@
-"""Maps that the caller holds in memory: checking them, and scrambling them."""
+"""Maps and labels that the caller holds in memory: checking them, feeding them to follow-ups, and scrambling them."""
 
+from collections.abc import Iterable, Iterator
+from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cache_tool.errors import InputError, in_range
-from cache_tool.networks.positions import permute
+from cache_tool.errors import InputError, in_range, some_of
+from cache_tool.networks.positions import as_vectors, permute
+from cache_tool.training.feeds import Draw
+from followup.learners import Maps
 from followup.permutations import draw, shuffle_within
 from followup.scrambles import ORDERLESS, Scramble
 
@@ -25,6 +29,49 @@ def as_maps(maps: Any, name: str) -> Tensor:
     if maps.dtype.kind not in "biuf" or maps.dtype.itemsize > 8:
         raise InputError(f"{name} must hold real numbers of at most 64 bits, not {maps.dtype.name}.")
     return torch.from_numpy(np.require(maps, maps.dtype.newbyteorder("="), "CW"))
+
+
+def _as_labels(labels: Any, name: str, count: int) -> list[int] | list[str]:
+    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    if not isinstance(values, list | tuple | range):
+        raise InputError(f"{name} must be a list, array or tensor with one label a map, not {type(labels).__name__}.")
+    if len(values) != count:
+        raise InputError(f"{name} has {len(values):,} labels for {count:,} maps.")
+    values = [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
+    if all(isinstance(value, str) for value in values):
+        return values
+    for value in values:
+        if not isinstance(value, Real) or value % 1 != 0:
+            raise InputError(f"{name} must be all names or all whole numbers, and it holds {value!r:.40}.")
+    return list(map(int, values))
+
+
+class MemoryFeed:
+    """A feed of the caller's own maps, which stay where they are. ``splits`` has each split's maps and labels."""
+
+    def __init__(self, splits: dict[str, tuple[Any, Any]], device: torch.device) -> None:
+        self.maps, given, self._device = dict[str, Tensor](), dict[str, list[Any]](), device
+        for split, (maps, labels) in splits.items():
+            self.maps[split] = maps = as_maps(maps, f"{split}_maps").detach()
+            given[split] = _as_labels(labels, f"{split}_labels", len(maps))
+            if maps.is_complex() or not all(some.float().isfinite().all() for some in maps.split(64)):
+                raise InputError(f"{split}_maps must hold finite, real numbers that fit in float32.")
+        self.shape, test_shape = (tuple(self.maps[split].shape[1:]) for split in ("train", "test"))
+        if self.shape != test_shape:
+            raise InputError(f"Each of train_maps has the shape {self.shape}, and each of test_maps {test_shape}.")
+        self.classes = sorted(set(given["train"]))
+        if len(self.classes) < 2:
+            raise InputError("train_labels must have at least two classes.")
+        if untrained := sorted(set(given["test"]) - set(self.classes)):
+            named = some_of([f"{label!r:.30}" for label in untrained])
+            raise InputError(f"test_labels has classes that train_labels lacks: {named}.")
+        numbers = {label: number for number, label in enumerate(self.classes)}
+        self.labels = {split: np.array([numbers[label] for label in labels]) for split, labels in given.items()}
+
+    def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Maps]:
+        slots = torch.arange(self.shape[1] * self.shape[2], device=self._device)
+        for batch in draws:
+            yield Maps(batch, as_vectors(self.maps[split][batch.rows].float().to(self._device)), slots)
 
 
 def scramble(maps: Array, scramble: Any = "global", seed: int = 0) -> Array:

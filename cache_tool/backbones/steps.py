@@ -1,6 +1,5 @@
 """The artifacts of a backbone: its weights, the list of its layers, and one layer as a source."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,7 +9,7 @@ from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.backbones.pretrained import Pretrained
-from cache_tool.networks.architecture import Load, scaled
+from cache_tool.networks.architecture import Load, fewest_strides, scaled
 from cache_tool.sources.source import Source
 
 if TYPE_CHECKING:
@@ -106,12 +105,7 @@ class Backbone(Source):
 
     def followup_shape(self, width: float) -> tuple[int, int]:
         """One width for every layer, and the fewest strides with which the last unit sees the whole map."""
-
-        def reach(strides: int) -> int:
-            return 1 + sum(2 * 2 ** min(unit + 1, strides) for unit in range(max(4, strides)))
-
-        side = max(self.shape[1:])
-        return scaled(1024, width), next(n for n in range(int(math.log2(side)) + 1) if reach(n) >= side)
+        return scaled(1024, width), fewest_strides(max(self.shape[1:]))
 
     @property
     def shared_pass(self) -> str:

@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 from cache_tool.artifacts.runner import ComputeOptions
 from cache_tool.backbones.opening import InputOptions
-from cache_tool.errors import InputError, in_range, one_of
+from cache_tool.errors import InputError, in_range
 from cache_tool.public import flag, split_commas
-from cache_tool.recipe import RANGES
-from cache_tool.training.settings import OPTIMIZERS
+from cache_tool.training.settings import checked_setting
 
 if TYPE_CHECKING:
     from torch import nn
@@ -103,22 +102,17 @@ def chosen_seeds(options: Mapping[str, Any], name: str) -> list[int]:
 
 def followup_settings(options: Mapping[str, Any], sweep: bool) -> list[dict[str, Any]]:
     """Every combination of the settings that are given."""
-    values: dict[str, list[Any]] = {"optimizer": [str(name).lower() for name in listed(options.get("optimizer"))]}
-    for optimizer in values["optimizer"]:
-        one_of("--optimizer", optimizer, list(OPTIMIZERS))
-    for name, limits in (("learning_rate", RANGES["learning_rate"]), ("weight_decay", (0, 10))):
-        values[name] = []
+    values: dict[str, list[Any]] = {"optimizer": [], "learning_rate": [], "weight_decay": []}
+    for name, checked in values.items():
         for value in listed(options.get(name)):
             with suppress(ValueError):
-                value = float(value) if isinstance(value, str) else value
-            in_range(flag(name), value, *limits, whole=False)
-            values[name].append(float(value))
+                value = float(value) if isinstance(value, str) and name != "optimizer" else value
+            checked.append(checked_setting(name, value))
     if not sweep and (several := [name for name, given in values.items() if len(given) > 1]):
         raise InputError(f"{flag(several[0])} takes one value here. `cachetool followup` compares several.")
     for name in ("epochs", "batch"):
         if options.get(name) is not None:
-            in_range(flag(name), options[name], *RANGES[name])
-            values[name] = [options[name]]
+            values[name] = [checked_setting(name, options[name])]
     values |= {name: chosen_seeds(options, name) for name in ("followup_seed", "permutation_seed")}
     values["validation"] = [bool(options.get("validation"))]
     values = {name: list(dict.fromkeys(given)) for name, given in values.items() if given}

@@ -62,6 +62,15 @@ def take_strides_early(units: list[UnitShape]) -> tuple[int, list[UnitShape]]:
     return owed, moved
 
 
+def fewest_strides(side: int) -> int:
+    """How many of a spatial follow-up's units need a stride, so that its last one sees the whole of such a map."""
+
+    def reach(strides: int) -> int:
+        return 1 + sum(2 * 2 ** min(unit + 1, strides) for unit in range(max(4, strides)))
+
+    return next(strides for strides in range(side.bit_length()) if reach(strides) >= side)
+
+
 def scaled(channels: int, width: float) -> int:
     return max(8, 8 * round(channels * width / 8))
 

@@ -4,7 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cache_tool.recipe import Schedule
+from cache_tool.errors import in_range, one_of
+from cache_tool.public import flag
+from cache_tool.recipe import RANGES, Schedule
 
 # Each optimiser's learning rate (None is the recipe's) and weight decay.
 OPTIMIZERS = {"sgd": (None, 0.0), "adamw": (0.001, 0.01)}
@@ -41,6 +43,16 @@ class Training:
             "permutation_seed": self.permutation_seed,
             "validation": self.validation,
         }
+
+
+def checked_setting(name: str, value: Any) -> Any:
+    """A follow-up's optimizer, epochs, batch, learning_rate or weight_decay, in the form that keys use."""
+    if name == "optimizer":
+        one_of(flag(name), optimizer := f"{value!s:.40}".lower(), list(OPTIMIZERS))
+        return optimizer
+    whole = name in ("epochs", "batch")
+    in_range(flag(name), value, *(RANGES | {"weight_decay": (0, 10)})[name], whole=whole)
+    return int(value) if whole else float(value)
 
 
 def followup_training(recipe: Schedule, images: int, seed: int, **given: Any) -> Training:
