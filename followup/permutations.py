@@ -87,9 +87,8 @@ def tile_orders(seeds: Sequence[int], grid: int, repeat: int, seed: int) -> np.n
 def tile_positions(orders: "torch.Tensor", side: int, grid: int) -> "torch.Tensor":
     """Expand orders of tiles to (images, side * side) permutations of positions, on the orders' device."""
     intact, tiles = _tiles_on(orders.device, side, grid)
-    permutations = intact.repeat(len(orders), 1)
-    permutations[:, tiles] = tiles[orders]
-    return permutations
+    sources = tiles.index_select(0, orders.flatten()).view(len(orders), tiles.numel())
+    return intact.repeat(len(orders), 1).scatter_(1, tiles.flatten().expand_as(sources), sources)
 
 
 def mirrored_tiles(side: int, grid: int) -> np.ndarray:
