@@ -20,7 +20,7 @@ def fitted(followup: Trained) -> bool:
     return followup.summary.get("train_accuracy", 1) >= FITTED
 
 
-def fit_columns(followup: Trained) -> dict[str, float | bool]:
+def fit_columns(followup: Trained) -> dict[str, Any]:
     return {"train_accuracy": followup.summary.get("train_accuracy"), "fitted": fitted(followup)}
 
 

@@ -28,16 +28,16 @@ def as_maps(maps: Any, name: str) -> Tensor:
         return maps
     if maps.dtype.kind not in "biuf" or maps.dtype.itemsize > 8:
         raise InputError(f"{name} must hold real numbers of at most 64 bits, not {maps.dtype.name}.")
-    return torch.from_numpy(np.require(maps, maps.dtype.newbyteorder("="), "CW"))
+    return torch.from_numpy(np.require(maps, maps.dtype.newbyteorder("="), ["C", "W"]))
 
 
 def _as_labels(labels: Any, name: str, count: int) -> list[int] | list[str]:
-    values = labels.tolist() if hasattr(labels, "tolist") else labels
+    values: Any = labels.tolist() if hasattr(labels, "tolist") else labels
     if not isinstance(values, list | tuple | range):
         raise InputError(f"{name} must be a list, array or tensor with one label a map, not {type(labels).__name__}.")
     if len(values) != count:
         raise InputError(f"{name} has {len(values):,} labels for {count:,} maps.")
-    values = [value.item() if getattr(value, "ndim", None) == 0 else value for value in values]
+    values = [value.tolist() if hasattr(value, "tolist") else value for value in values]
     if all(isinstance(value, str) for value in values):
         return values
     for value in values:

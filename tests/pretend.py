@@ -113,9 +113,9 @@ class Gpu:
 
 
 @contextmanager
-def _autocast(kind, dtype):
+def _autocast(kind, dtype=None, enabled=True):
     """The CPU's, under the device's name. Emulated bfloat16 is slow, so it does not lower anything."""
-    torch.set_autocast_enabled(kind, True)
+    torch.set_autocast_enabled(kind, enabled)
     try:
         with patch("torch.get_autocast_dtype", lambda kind: torch.float32):
             yield

@@ -80,7 +80,7 @@ def fit_followup(
         >>> result.classes, result.network(maps).shape
         (['cat', 'dog'], torch.Size([40, 2]))
     """
-    given = {"epochs": epochs, "batch": batch, "optimizer": optimizer}
+    given: dict[str, Any] = {"epochs": epochs, "batch": batch, "optimizer": optimizer}
     given |= {"learning_rate": learning_rate, "weight_decay": weight_decay}
     settings = {name: checked_setting(name, value) for name, value in given.items() if value is not None}
     in_range("--seed", seed, 0, 2**31 - 1)

@@ -11,6 +11,7 @@ import cache_tool
 import followup
 from cache_tool import CachetoolError, InputError
 from tests.kit import TINY
+from tests.pretend import pretend
 
 
 def arranged(count, seed=0):
@@ -124,3 +125,11 @@ def test_wrong_input_is_refused_by_name_and_briefly(change, message):
 def test_a_loss_that_overflows_is_an_error():
     with pytest.raises(CachetoolError, match=r"no longer finite.*`learning_rate`"):
         followup.fit_followup(SMALL[0] * 1e37, *SMALL[1:], epochs=2)
+
+
+@pytest.mark.parametrize("home", ["cpu", "cuda"])
+def test_maps_may_be_on_any_device_and_the_network_ends_beside_them(home):
+    with pretend("cuda"):
+        maps, labels = (torch.tensor(values).to(home) for values in SMALL[:2])
+        result = followup.fit_followup(maps, labels, maps, labels, scramble="global", epochs=1)
+        assert result.network(followup.scramble(maps)).device.type == home
