@@ -367,3 +367,9 @@ def test_numbered_headings_are_the_numbers_in_the_images_names(tmp_path, start, 
     assert (by_name == A[np.ix_(numbers, numbers)]).all()
     assert (read_references([file], stimuli, numbers="places")["r"].rdms == A).all()
     assert (read_reference(file, STIMULI) == A).all()
+
+
+def test_headings_that_numpy_wrote_as_floats_are_numbers(tmp_path):
+    numbers = np.add(ORDER, 1)
+    np.savetxt(tmp_path / "r.txt", np.block([[0, numbers], [numbers[:, None], SHUFFLED[0]]]))
+    assert (read_reference(tmp_path / "r.txt", STIMULI) == A).all()

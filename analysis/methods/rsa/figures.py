@@ -48,7 +48,7 @@ def trajectories(points: Rows, second: np.ndarray, images: int) -> Exhibit:
 
 @drawing
 def _draw_matrices(canvas: Canvas, rdms: dict[tuple[str, str], np.ndarray], sources: list[str]) -> None:
-    grid = canvas.panels(2, len(sources), max(3.2, 1.25 * len(sources) + 0.9), 3.0)
+    grid = canvas.panels(2, len(sources), max(3.2, 1.3 * len(sources) + 1.3), 3.0)
     for line, (layer, name) in zip(grid, _LAYERS.items(), strict=True):
         top = max(rdms[source, layer].max() for source in sources)
         for axes, source in zip(line, sources, strict=True):

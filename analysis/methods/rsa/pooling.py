@@ -23,9 +23,9 @@ def pooled_maps(maps: np.ndarray) -> dict[str, np.ndarray]:
         return {}
     lines = np.vstack(list(weights.values())) @ maps.reshape(count, side, -1)
     by_grid = np.split(
-        lines.reshape(count, -1, side, channels), np.cumsum([len(own) for own in weights.values()])[:-1], 1
+        lines.reshape(count, -1, side, channels), np.cumsum([len(cells) for cells in weights.values()])[:-1], 1
     )
-    return {name: own @ rows for (name, own), rows in zip(weights.items(), by_grid, strict=True)}
+    return {name: cells @ rows for (name, cells), rows in zip(weights.items(), by_grid, strict=True)}
 
 
 def parts_of(source: str, layer: str) -> Row:

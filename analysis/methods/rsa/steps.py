@@ -140,8 +140,8 @@ class Rdms(Step):
 
         first, job = steps[0], jobs[0]
         models = [
-            Model(one.trial.source, one.classifier.head(job.parent(one.classifier)), one.layers, one.grids)
-            for one in steps
+            Model(step.trial.source, step.classifier.head(job.parent(step.classifier)), step.layers, step.grids)
+            for step in steps
         ]
         if first.stimuli.files:
             return model_rdms(models, *first.stimuli.own_crops(first.trial.source.preprocessing, job), jobs)
@@ -218,19 +218,19 @@ class Similarity(TrialsResult):
 
     @property
     def title(self) -> str:
-        return super().title if self.trials else ",".join(one.title for one in self.networks)
+        return super().title if self.trials else ",".join(rdms.title for rdms in self.networks)
 
     @property
     def arguments(self) -> dict[str, Any]:
         sample: dict[str, Any] = {"classes": self.stimuli.classes, "per_class": self.stimuli.per_class}
         sample |= {"min_f1": self.min_f1} if self.contrasted else {}
         shown = {"stimuli": Path(self.stimuli.folder).name} if self.stimuli.files else sample
-        scoring = {"method": self.method, "reference": [Path(one.path).name for one in self.references]}
+        scoring = {"method": self.method, "reference": [Path(file.path).name for file in self.references]}
         scoring |= {name: getattr(self, name).replace("auto", "") for name in READINGS} | {"only": ",".join(self.only)}
-        own = [one.network.weights.arguments | {"layer": ",".join(one.layers)} for one in self.networks]
+        networks = [rdms.network.weights.arguments | {"layer": ",".join(rdms.layers)} for rdms in self.networks]
         return (
             (super().arguments if self.trials else {})
-            | joined_arguments(own)
+            | joined_arguments(networks)
             | shown
             | {"followups": self.followups and ""}
             | (scoring if self.references else {})
@@ -270,7 +270,7 @@ class Similarity(TrialsResult):
     @property
     def spec(self) -> dict[str, Any]:
         scored = [self.method, *(reference.digest for reference in self.references)] if self.references else []
-        scored += [self.subjects, *self.only, *(Path(one.path).stem for one in self.references)] * bool(self.subjects)
+        scored += [self.subjects, *self.only, *(Path(file.path).stem for file in self.references)] * bool(self.subjects)
         scored += [self.values, self.numbers] * bool(self.references)
         return {"sources": list(by_source(self.trials)), "references": scored}
 

@@ -31,7 +31,7 @@ def _rows(theirs: Sequence[object], ours: Sequence[object]) -> list[int] | None:
 
 
 def _by_name(names: Sequence[str], stimuli: Sequence[str]) -> list[int] | None:
-    theirs, ours = (zip(*map(_forms, own), strict=True) for own in (names, stimuli))
+    theirs, ours = (zip(*map(_forms, side), strict=True) for side in (names, stimuli))
     return next(filter(None, map(_rows, theirs, ours)), None)
 
 

@@ -10,6 +10,8 @@ import numpy as np
 from analysis.methods.rsa.references.ordering import COUNTED, r_name
 from cache_tool.tables import Lines, readings
 
+_DECIMAL = re.compile(r"^\d+([.,]0+|(\.\d+)?e\+\d+)$", re.I)  # A whole number, as numpy or a spreadsheet may write it.
+
 
 def _number(cell: str) -> float | None:
     """A cell's value: NaN if it is empty, and None if it is text."""
@@ -56,10 +58,12 @@ def _headed(matrix: np.ndarray, top: list[str], left: list[str]) -> dict[str, An
     """The table with its columns in the order of its rows, and the list that its headings give."""
     if not top and not left:
         return {"": matrix}
-    top, left = ([re.sub(r"^(\d+)\.0+$", r"\1", name) for name in names] for names in (top, left))
+    top, left = (
+        [re.sub(_DECIMAL, lambda number: f"{_number(number[0]):.15g}", name) for name in names] for names in (top, left)
+    )
     across, down = ([re.sub(r"^(V|X|Var)(?=\d+$)", "", name) for name in names] for names in (top, left))
     from_0, from_1 = ([str(start + place) for place in range(len(matrix))] for start in (0, 1))
-    counting = ([], from_0, from_1)
+    counting: list[list[str]] = [[], from_0, from_1]
     if across in counting and down in counting:  # pandas counts from 0, and R and MATLAB put a letter first.
         made_up = from_0 in (across, down) or across != top
         return {"": matrix, COUNTED if made_up else "names": np.array(down or across)}
@@ -68,5 +72,6 @@ def _headed(matrix: np.ndarray, top: list[str], left: list[str]) -> dict[str, An
     if sorted(columns) == sorted(rows) and not (one_list and np.allclose(matrix, matrix.T, equal_nan=True)):
         return {"": matrix[:, [columns.index(name) for name in rows]], "names": np.array(left)}
     if not one_list:
-        raise ValueError("its rows and its columns have different names.")
+        odd = [name for name in (*across, *down) if columns.count(r_name(name)) != rows.count(r_name(name))]
+        raise ValueError(f"its rows and its columns have different names, such as {odd[0]!r}.")
     return {"": matrix, "names": np.array(top if down in counting else left)}

@@ -51,6 +51,6 @@ def dissimilarities(stored: np.ndarray, count: int, called: str, values: str) ->
             raise ValueError(f"it is called {' '.join(called.split())!r}, which suggests similarities. {_SETTLE}")
         if (measured := direction(rdm)) < 0:
             raise ValueError(f"its large values group the stimuli, as similarities do. {_SETTLE}")
-        if not measured and np.isnan(diagonal).any():
+        if not measured and np.isnan(diagonal).all():
             raise ValueError(f"its diagonal is empty, so nothing says whether 0 means alike. {_SETTLE}")
     return rdm
