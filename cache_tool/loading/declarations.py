@@ -1,12 +1,19 @@
 """What timm, torchvision and transformers say about a model's output and tokens."""
 
 import re
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Any
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from cache_tool.loading.origin import Origin
-from cache_tool.networks.normalised import Declared
+from cache_tool.networks.freezing import probe
+from cache_tool.networks.normalised import Declared, Normalised
+from cache_tool.networks.weights import seeded
+from cache_tool.recipe import PRESETS
 
 _AUXILIARY = re.compile(r"(^|\.)aux", re.I)
 _WIDEST_PROJECTION = 4096  # timm's published classifiers have 1,000 classes or over 10,000.
@@ -21,56 +28,99 @@ def classifies(whole: Any) -> bool:
     return any("ForImageClassification" in kind.__name__ for kind in type(whole).__mro__)
 
 
-def _has_class_token(model: nn.Module) -> bool:
+def has_trained_head(whole: Any, unloaded: tuple[str, ...]) -> bool:
+    """Whether a transformers model has logits that come from its weights, and are no regression."""
+    if not classifies(whole) or any("classifier" in part for part in unloaded):
+        return False
+    return whole.config.num_labels > 0 and whole.config.problem_type != "regression"
+
+
+def has_class_token(model: nn.Module) -> bool:
     names = [name.rpartition(".")[2] for name, _ in model.named_parameters()]
-    return any(name in ("cls_token", "class_token", "class_embedding") for name in names)
+    return any(name.startswith(("cls_token", "class_token", "class_embedding")) for name in names)
+
+
+def _published_outputs(architecture: str, config: Mapping[str, Any]) -> int | None:
+    """How many outputs timm's own weights of that architecture and tag have."""
+    import timm
+
+    with suppress(RuntimeError):  # The tag is not one of timm's.
+        name = ".".join(filter(None, (architecture, config.get("tag"))))
+        return getattr(timm.get_pretrained_cfg(name), "num_classes", None)
+    return None
+
+
+def _is_projection(architecture: str, config: Mapping[str, Any], outputs: int) -> bool:
+    """Whether a timm model's head is the projection of a CLIP or its kin into the space that it shares with text."""
+    unnamed = outputs != 1000 and outputs < _WIDEST_PROJECTION and not config.get("label_names")
+    return unnamed and outputs == _published_outputs(architecture, config)
 
 
 def transformers_declared(whole: Any, unloaded: tuple[str, ...]) -> Declared:
     config = whole.config
-    trained = classifies(whole) and config.num_labels > 0 and not any("classifier" in part for part in unloaded)
-    # The library itself takes a single output for a regression, unless it is told otherwise.
-    problem = trained and (config.problem_type or ("regression" if config.num_labels == 1 else "classes"))
-    if problem in (False, "regression"):
-        return Declared(False, class_token=_has_class_token(whole), unloaded=unloaded)
+    declared = Declared(False, class_token=has_class_token(whole), unloaded=unloaded)
+    if not has_trained_head(whole, unloaded):
+        return declared
+    if hasattr(config, "pretrained_cfg") and _is_projection(
+        config.architecture, config.pretrained_cfg, config.num_labels
+    ):
+        return declared
     names = tuple(str(config.id2label.get(label, f"LABEL_{label}")) for label in range(config.num_labels))
     names = () if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
-    return Declared(True, names, problem == "multi_label_classification", _has_class_token(whole), unloaded)
+    multi_label = config.problem_type == "multi_label_classification"
+    return replace(declared, classifier=True, class_names=names, multi_label=multi_label)
 
 
-def _timm_names(model: Any, published: bool) -> tuple[str, ...]:
+def _timm_names(model: Any) -> tuple[str, ...]:
+    """Its ``label_names``, or the WordNet IDs of the larger ImageNet that its published weights have."""
     from timm.data import ImageNetInfo, infer_imagenet_subset
 
-    names = model.pretrained_cfg.get("label_names") or ()
-    names = [name for _, name in sorted((int(k), v) for k, v in names.items())] if isinstance(names, dict) else names
+    config = model.pretrained_cfg
+    names = config.get("label_names") or ()
+    if isinstance(names, dict):
+        names = [names.get(label, names.get(str(label), label)) for label in range(model.num_classes)]
+    published = model.num_classes == _published_outputs(config.get("architecture", ""), config)
     if not names and published and model.num_classes > 1000 and (subset := infer_imagenet_subset(model)):
         names = ImageNetInfo(subset).label_names()
     return tuple(map(str, names)) if len(names) == model.num_classes else ()
 
 
-def _timm_declared(model: Any, trained: bool | None, retrained: bool, unloaded: tuple[str, ...]) -> Declared:
-    import timm
-
-    config, outputs = model.pretrained_cfg, getattr(model, "num_classes", None)
-    name = ".".join(filter(None, (config.get("architecture"), config.get("tag"))))
-    known = name in timm.list_pretrained() or name in timm.list_models()
-    published = known and outputs == timm.get_pretrained_cfg_value(name, "num_classes")
-    named = bool(config.get("label_names"))
-    if outputs == 0 or (published and not named and outputs != 1000 and outputs < _WIDEST_PROJECTION):
-        trained = False
-    names = _timm_names(model, published) if outputs and trained is not False and not retrained else ()
-    return Declared(trained, names, class_token=_has_class_token(model), unloaded=unloaded)
-
-
-def declared_by(origin: Origin, model: nn.Module, unloaded: tuple[str, ...]) -> Declared:
-    """Of a timm or torchvision model, or of the user's module, which may be one of any library."""
-    while isinstance(model, nn.DataParallel) or hasattr(model, "_orig_mod"):
-        (model,) = model.children()
+def _library_declared(origin: Origin, model: Any, unloaded: tuple[str, ...]) -> Declared:
+    """Of a library's whole model, as if nothing were around it."""
     if is_transformers_model(model):
         return transformers_declared(model, unloaded)
-    headless = any(not _AUXILIARY.search(part) for part in unloaded)
-    trained = False if headless else None if origin.library == "own" else True
-    if "pretrained_cfg" in vars(model):
-        return _timm_declared(model, trained, bool(origin.file) and origin.library != "own", unloaded)
-    whole = type(model).__module__.startswith("torchvision.models")
-    return Declared(trained, class_token=_has_class_token(model) if whole else None, unloaded=unloaded)
+    declared = Declared(None if origin.library == "own" else True, class_token=has_class_token(model))
+    if "pretrained_cfg" not in vars(model) or not hasattr(model, "num_classes"):
+        return declared
+    config, outputs = model.pretrained_cfg, model.num_classes
+    if not outputs or _is_projection(config.get("architecture", ""), config, outputs):
+        return replace(declared, classifier=False)
+    retrained = origin.file and origin.library != "own"
+    return declared if retrained else replace(declared, class_names=_timm_names(model))
+
+
+@torch.no_grad()
+def _wrapper_declared(origin: Origin, wrapper: nn.Module, inner: nn.Module, declared: Declared) -> Declared:
+    """What is declared of a model holds for its wrapper's output only if that is the model's very output."""
+    size = origin.pixels.size or (origin.pixels.preprocessing or PRESETS["paper"].preprocessing).size
+    made: list[Any] = []
+    with ExitStack() as stack, seeded(), suppress(Exception):  # Whoever runs it next reports a failure.
+        stack.enter_context(inner.register_forward_hook(lambda layer, given, output: made.append(output)))
+        output = Normalised(wrapper, colours=origin.colours)(probe((1, 3, size, size)))
+        if output is made[-1] or (isinstance(output, Tensor) and output is getattr(made[-1], "logits", None)):
+            return declared
+        if isinstance(made[-1], Mapping) and any(output is value for value in made[-1].values()):
+            return Declared(False, class_token=declared.class_token)
+    return Declared(class_token=declared.class_token)
+
+
+def declared_by(origin: Origin, model: nn.Module, wholes: list[nn.Module], unloaded: tuple[str, ...]) -> Declared:
+    """Of a timm or torchvision model, or of the user's module. ``wholes`` are the libraries' models in it."""
+    declared = _library_declared(origin, wholes[0], unloaded) if wholes else Declared()
+    if wholes and not set(wholes) <= set(wholes[0].modules()):  # It has several, side by side.
+        declared = Declared()
+    elif wholes and wholes[0] is not model and declared != Declared(class_token=declared.class_token):
+        declared = _wrapper_declared(origin, model, wholes[0], declared)
+    if any(not _AUXILIARY.search(part) for part in unloaded):
+        declared = Declared(False, class_token=declared.class_token)
+    return replace(declared, unloaded=unloaded)

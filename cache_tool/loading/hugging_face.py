@@ -105,21 +105,26 @@ def _unloaded(origin: Origin, whole: Any, missing: Sequence[str], settings: Sett
     return sorted(parts | {name.rpartition(".")[0] + "." for name in needed if name.endswith((".weight", ".bias"))})
 
 
+def _input_settings(library: Any, origin: Origin) -> Settings:
+    """Those of its processor. A user who states the whole input needs none."""
+    config = library.AutoConfig.from_pretrained(**_where(origin))
+    channels = getattr(getattr(config, "vision_config", config), "num_channels", 3)
+    try:
+        with blaming(f"The image processor of hf:{origin.name} cannot be used"):
+            return processor_settings(library.AutoImageProcessor.from_pretrained(**_where(origin)), channels)
+    except InputError as error:
+        if origin.pixels.mean and origin.pixels.size:
+            return stated_settings(origin.pixels.size, channels)
+        raise InputError(f"{error}\nState the input of hf:{origin.name} with --mean, --std and --size.") from error
+
+
 def fetch(origin: Origin) -> tuple[nn.Module, Settings]:
-    """The whole model, and the settings of its processor."""
+    """The whole model, and the settings of its input."""
     with quiet_transformers() as library:
         origin = origin if origin.in_folder or origin.commit else replace(origin, commit=find_commit(origin))
-        loader = _loader(library, origin)
+        loader, settings = _loader(library, origin), _input_settings(library, origin)
         whole, report = loader.from_pretrained(**_where(origin), dtype=torch.float32, output_loading_info=True)
-        channels = getattr(getattr(whole.config, "vision_config", whole.config), "num_channels", 3)
-        try:
-            processor = library.AutoImageProcessor.from_pretrained(**_where(origin))
-            settings = processor_settings(f"hf:{origin.name}", processor, channels)
-        except (InputError, OSError, ValueError):
-            if not (origin.pixels.mean and origin.pixels.size):
-                raise
-            settings = stated_settings(origin.pixels.size, channels)
-    unloaded = _unloaded(origin, whole, report["missing_keys"], settings)
+        unloaded = _unloaded(origin, whole, report["missing_keys"], settings)
     return whole, settings | {"unloaded": unloaded, "commit": origin.commit}
 
 

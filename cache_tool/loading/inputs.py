@@ -25,15 +25,20 @@ _PACKAGES = ("torchvision.models", "timm.models", "transformers.models", "open_c
 _STEMS = ([(64, 3, 7, 7)], [(64, 3, 11, 11)], [(64, 3, 3, 3), (64, 64, 3, 3)], [(64, 3, 3, 3), (128, 64, 3, 3)])
 
 
-def _is_library_model(module: nn.Module) -> bool:
-    models = sys.modules.get("torchvision.models")
-    exported = any(getattr(models, kind.__name__, None) is kind for kind in type(module).__mro__)
-    return exported or "pretrained_cfg" in vars(module) or _is_open_clip(module) or is_transformers_model(module)
+def library_models(model: nn.Module) -> list[nn.Module]:
+    """The whole models of timm, torchvision, transformers and open_clip in a module, outermost first."""
+    torchvision = sys.modules.get("torchvision.models")
+
+    def is_whole(module: nn.Module) -> bool:
+        exported = any(getattr(torchvision, kind.__name__, None) is kind for kind in type(module).__mro__)
+        return exported or "pretrained_cfg" in vars(module) or _is_open_clip(module) or is_transformers_model(module)
+
+    return list(filter(is_whole, model.modules()))
 
 
 def _is_open_clip(module: nn.Module) -> bool:
     """open_clip keeps the normalisation on its tower. A timm trunk inside has only its architecture's defaults."""
-    return all(vars(module).get(name) is not None for name in ("image_mean", "image_std"))
+    return all(isinstance(vars(module).get(name), tuple | list) for name in ("image_mean", "image_std"))
 
 
 def _input_channels(model: nn.Module) -> int:
@@ -102,7 +107,7 @@ def _library_settings(model: Any) -> Settings | None:
         with quiet_transformers() as library, suppress(OSError, ValueError):
             name = model.name_or_path
             processor = library.AutoImageProcessor.from_pretrained(name, local_files_only=True, trust_remote_code=False)
-            settings = processor_settings(name, processor)
+            settings = processor_settings(processor)
             return settings if settings["colours"] == "rgb" and not settings["needs_fit"] else None
         return None
     if hasattr(model, "pretrained_cfg"):
@@ -132,7 +137,7 @@ def _arriving(model: nn.Module, entries: list[nn.Module], image: Tensor) -> tupl
 
 def measured_settings(model: nn.Module, size: int, normalisation_stated: bool, colours: str) -> Settings:
     """The input of a user's module, by what reaches the library's model or the first convolution inside it."""
-    wholes = [module for module in model.modules() if _is_library_model(module)]
+    wholes = library_models(model)
     convolutions = [module for module in model.modules() if isinstance(module, nn.Conv2d)]
     if wholes[:1] == [model] and (hasattr(model, "pretrained_cfg") or type(model).__module__.startswith("torchvision")):
         return _library_settings(model) or PLAIN

@@ -15,7 +15,7 @@ from cache_tool.errors import CachetoolError, InputError, NoCodeError, blaming, 
 from cache_tool.loading import hugging_face
 from cache_tool.loading.checkpoints import fit_classifiers, load_checkpoint
 from cache_tool.loading.declarations import declared_by
-from cache_tool.loading.inputs import PLAIN, timm_settings
+from cache_tool.loading.inputs import PLAIN, library_models, timm_settings
 from cache_tool.loading.origin import Origin, Settings
 from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.weights import clone, load_state, save_weights, seeded
@@ -183,5 +183,5 @@ def assemble(origin: Origin, model: nn.Module, settings: Settings, stored: Path 
     if origin.library == "hf":
         model, declared = hugging_face.image_side(origin, model, unloaded, stored)
     else:
-        declared = declared_by(origin, model, unloaded)
+        declared = declared_by(origin, model, library_models(model), unloaded)
     return Normalised(model, settings["mean"], settings["std"], declared, settings.get("colours", "rgb")).eval()

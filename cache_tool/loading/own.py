@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +15,13 @@ from torch import Tensor, nn
 from cache_tool.errors import InputError, blaming
 from cache_tool.loading.checkpoints import load_checkpoint
 from cache_tool.loading.hashing import layer_outputs, signature
+from cache_tool.loading.hooks import drop_observers, private_copy
 from cache_tool.loading.inputs import accepted_size, built_size, measured_settings, takes_grey
 from cache_tool.loading.origin import Origin, Pixels
+from cache_tool.loading.tower import unmask
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.normalised import Normalised
-from cache_tool.networks.weights import clone, made_on_cpu, seeded
+from cache_tool.networks.weights import made_on_cpu, seeded
 from cache_tool.recipe import Preprocessing
 
 
@@ -52,15 +55,20 @@ def _uncompiled(model: nn.Module) -> nn.Module:
 def make_model(backbone: Any, origin: Origin) -> tuple[nn.Module, tuple[str, ...]]:
     """A copy of the module with the origin's weights, and the classifiers that those leave out."""
     given = _factory(backbone) if isinstance(backbone, str) else backbone
-    with seeded(), torch.no_grad(), blaming("The backbone cannot be made or copied"):
-        model = clone(given) if isinstance(given, nn.Module) else made_on_cpu(given) if callable(given) else given
+
+    def copied() -> nn.Module:
+        model = given() if callable(given) and not isinstance(given, nn.Module) else given
         if not isinstance(model, nn.Module):
             raise InputError(f"The backbone gives a {type(model).__name__}, not an nn.Module.")
         if any(isinstance(layer, torch.jit.ScriptModule) for layer in model.modules()):
             raise InputError(
                 "The layers of a TorchScript module cannot be read. Give the module that it was made from."
             )
-        model = _uncompiled(model).cpu().float().eval()
+        return private_copy(model)  # A factory too may give a module that the caller keeps.
+
+    with seeded(), torch.no_grad(), blaming("The backbone cannot be made or copied"):
+        model = _uncompiled(made_on_cpu(copied)).float().eval()
+    unmask(model)
     if not origin.file:
         return model, ()
     # A stored origin that lists a classifier as unloaded was identified with the module's own one in place.
@@ -97,6 +105,7 @@ def examine_module(
     plain = not library and not stated.size and size == default.size
     pixels = Pixels(stated.mean or mean, stated.std or std, 0 if plain else size, library)
     name = backbone if isinstance(backbone, str) else type(model).__name__
+    drop_observers(model, partial(probe_outputs, model, size, colours))
     outputs = probe_outputs(model, size, colours)
     with blaming("The backbone's weights cannot be stored"):
         identity = identify(model, outputs)

@@ -40,7 +40,7 @@ def _candidates(processor: Any, side: int) -> Iterator[Preprocessing]:
             yield Preprocessing(resize, side, interpolation, False, squashed, transformers=True)
 
 
-def processor_settings(name: str, processor: Any, channels: int = 3) -> Settings:
+def processor_settings(processor: Any, channels: int = 3) -> Settings:
     """The mean, std, order of colours and preprocessing that give the processor's own pixels."""
     from cache_tool.images.transform import Transform
 
@@ -48,10 +48,7 @@ def processor_settings(name: str, processor: Any, channels: int = 3) -> Settings
         picture = picture.convert("L") if channels == 1 else picture
         return processor(images=picture, return_tensors="pt")["pixel_values"][0].float()
 
-    problem = InputError(
-        f"The processor of {name} does more than resize, crop and normalise, so cachetool cannot repeat it. "
-        "State the model's input with --mean, --std and --size."
-    )
+    problem = InputError("Its processor does more than resize, crop and normalise, so cachetool cannot repeat it.")
     black, white, red = (processed(Image.new("RGB", (300, 300), colour)) for colour in ("black", "white", "red"))
     if black.ndim != 3 or len(black) not in (1, 3) or black.shape[1] != black.shape[2]:
         raise problem

@@ -1,15 +1,26 @@
 """Running the image side and the text side of a transformers model."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from cache_tool.loading.declarations import classifies, transformers_declared
+from cache_tool.loading.declarations import classifies, has_class_token, has_trained_head
 
 _PROMPTS_AT_ONCE = 64
+
+
+def _all_patches(patches: Tensor, noise: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
+    order = torch.arange(patches.shape[1], device=patches.device).expand(len(patches), -1)
+    return patches, torch.zeros_like(patches[..., 0]), order
+
+
+def unmask(model: nn.Module) -> None:
+    """Make a masked autoencoder keep its patches, in order. It would drop and shuffle them in eval mode too."""
+    for layer in model.modules():
+        if type(layer).__name__.endswith("MAEEmbeddings") and hasattr(layer, "random_masking"):
+            vars(layer)["random_masking"] = _all_patches
 
 
 class Tower(nn.Module):
@@ -28,26 +39,29 @@ class Tower(nn.Module):
                 self.register_parameter(name, parameter)
         self.whole = [whole.eval()]  # In a list, so that its layers are not registered twice.
         self.has_pooler = "pooler." not in unloaded
-        self.has_head = classifies(whole) and not any("classifier" in part for part in unloaded)
-        self.class_token = transformers_declared(whole, unloaded).class_token
-        self.patches = 0  # Of a masked autoencoder, which would drop and shuffle them in eval mode too.
-        if hasattr(whole.config, "mask_ratio") and "noise" in inspect.signature(whole.forward).parameters:
-            counts = [layer.num_patches for layer in whole.modules() if hasattr(layer, "num_patches")]
-            if counts:
-                whole.config.mask_ratio, self.patches = 0.0, counts[0]
+        self.has_head = has_trained_head(whole, unloaded)
+        self.class_token = has_class_token(whole)
+        unmask(whole)
 
     def forward(self, images: Tensor) -> Tensor:
         (whole,) = self.whole
-        model = whole.base_model if classifies(whole) and not self.has_head else whole
-        order = torch.arange(self.patches, device=images.device).float().expand(len(images), -1)
-        run = getattr(model, "get_image_features", model)
-        output = run(pixel_values=images, **{"noise": order} if self.patches else {})
-        if isinstance(output, Tensor):
-            return output
-        for name in ("logits",) * self.has_head + ("image_embeds",) + ("pooler_output",) * self.has_pooler:
-            if isinstance(pooled := getattr(output, name, None), Tensor) and pooled.shape[1:].numel() in pooled.shape:
+        if self.has_head:
+            return whole(pixel_values=images).logits
+        if not classifies(whole):
+            return self._pooled(getattr(whole, "get_image_features", whole)(pixel_values=images))
+        trunk, outputs = getattr(whole, "vision_model", whole.base_model), []
+        with trunk.register_forward_hook(lambda layer, given, made: outputs.append(made)):
+            whole(pixel_values=images)  # A head for regression still runs, so that it can be read as a layer.
+        return self._pooled(outputs[0])
+
+    def _pooled(self, output: Any) -> Tensor:
+        for name in ("image_embeds", "pooler_output") if self.has_pooler else ("image_embeds",):
+            if (
+                isinstance(pooled := getattr(output, name, None), Tensor)
+                and pooled.shape[1:].numel() in pooled.shape[1:]
+            ):
                 return pooled.flatten(1)
-        states = getattr(output, "last_hidden_state", None)
+        states = output if isinstance(output, Tensor) else getattr(output, "last_hidden_state", None)
         states = output[0] if states is None else states
         states = states[-1] if isinstance(states, tuple | list) else states
         if states.ndim == 4:  # The input is square, so the two equal dimensions are the spatial ones.

@@ -54,7 +54,9 @@ def load_weights(network: nn.Module, file: Path) -> None:
     load_state(network, load_file(file))
 
 
-def clone(network: nn.Module) -> nn.Module:
-    """A deep copy, also of a network that holds computed tensors, as weight_norm does."""
+def clone(network: nn.Module, memo: dict[int, Any] | None = None) -> nn.Module:
+    """A deep copy, also of a network that holds computed tensors, as weight_norm does. ``memo`` is deepcopy's."""
     held = [value for layer in network.modules() for value in vars(layer).values() if isinstance(value, Tensor)]
-    return copy.deepcopy(network, {id(value): value.detach().clone() for value in held if not value.is_leaf})
+    memo = {} if memo is None else memo
+    memo |= {id(value): value.detach().clone() for value in held if not value.is_leaf}
+    return copy.deepcopy(network, memo)
