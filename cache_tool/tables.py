@@ -105,6 +105,11 @@ def write_csv(path: Path, rows: Rows) -> None:
     path.write_text(csv_text(rows), "utf-8", errors="replace", newline="")
 
 
+def read_numbers(path: Path) -> list[Row]:
+    """The rows of a CSV file of ours that holds only numbers, such as a learning curve."""
+    return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(path.read_text().splitlines())]
+
+
 def readings(path: Path, separators: str = ",;\t|") -> Iterator[Lines]:
     """The file's non-empty rows, trimmed and with their line numbers, as read with each separator in turn."""
     try:

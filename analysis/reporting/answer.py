@@ -1,14 +1,15 @@
 """The answer for one dataset: a few sentences that its results allow, and one figure."""
 
-from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from cache_tool.artifacts.artifact import Summary
 from cache_tool.errors import some_of
-from cache_tool.exhibits import COLOURS, exhibiting, mark_chance, panels, short, show_picture
-from cache_tool.tables import Row
+from cache_tool.results.canvas import Canvas
+from cache_tool.results.drawings import drawing
+from cache_tool.results.result import Exhibit, Result
+from cache_tool.results.style import COLOURS, mark_chance, short, show_picture, thumbnail
+from cache_tool.tables import Row, Rows
 from followup.ablation.figures import scale_of
 
 _BARS = {
@@ -37,35 +38,37 @@ def _verdict(changes: dict[str, Row]) -> str:
     return "Positions are used."
 
 
-def sentences(ablation: Summary, ranking: Summary | None, source: str, caveat: str, images: int) -> list[str]:
-    """Of one ``source``, which is the narrowest."""
+def sentences(
+    ablation: dict[str, Any], ranking: dict[str, Any] | None, source: str, caveat: str, images: int
+) -> list[str]:
+    """What the summaries of an ablation and of a ranking of classes say about one source, and then their limits."""
     means = {row["condition"]: row for row in ablation["means"] if row["source"] == source}
     changes = {row["condition"]: row for row in ablation["differences"] if row["source"] == source}
-    found = [_verdict(changes)]
+    said = [_verdict(changes)]
     if gain := changes.get("spatial"):
         scores = f"{means['base']['accuracy']:.1%} by itself and {means['spatial']['accuracy']:.1%} with a follow-up"
-        found.append(f"{source} scores {scores}, a change of {_points(gain)}.")
+        said.append(f"{source} scores {scores}, a change of {_points(gain)}.")
     if cost := changes.get("test-global"):
-        found.append(f"Scrambling the follow-up's input at test time costs {_points(cost, -1)}.")
+        said.append(f"Scrambling the follow-up's input at test time costs {_points(cost, -1)}.")
         if cost["high"] < 0 and any(row["source"] == source for row in ablation["curve"]):
-            found.append(
+            said.append(
                 f"Shuffling inside tiles of {scale_of(ablation['curve'], source)[1]:.0f} px costs half of that or more."
             )
         last = [row for row in ablation["differences"] if row["condition"] == "test-global"][-1]
-        found += [f"At {last['source']}, the cost is {_points(last, -1)}."] * (last is not cost)
-    if own := [row for row in (ranking or {}).get("rows", ()) if row["source"] == source]:
-        if sensitive := [f"{row['class']} ({row['ratio']:.0%})" for row in own if row["group"] == "sensitive"]:
-            found.append(f"The classes that keep least of their F1 under scrambling are {some_of(sensitive, 3)}.")
+        said += [f"At {last['source']}, the cost is {_points(last, -1)}."] * (last is not cost)
+    if ranked := [row for row in (ranking or {}).get("rows", ()) if row["source"] == source]:
+        if sensitive := [f"{row['class']} ({row['ratio']:.0%})" for row in ranked if row["group"] == "sensitive"]:
+            said.append(f"The classes that keep least of their F1 under scrambling are {some_of(sensitive, 3)}.")
         else:
-            found.append("No single class that is reliably recognised loses significantly by scrambling.")
+            said.append("No single class that is reliably recognised loses significantly by scrambling.")
     seeds = max(row["seeds"] for row in means.values())
     covered = f"{seeds} seeds" if seeds > 1 else "one seed, so they leave out the variation between trainings"
     limits = [f"The intervals (95%) are over {images:,} test images and {covered}.", caveat]
     if "test-global" in changes and "orderless" not in changes:
         limits.append("Part of that cost may come from the unfamiliar inputs, which the orderless condition rules out.")
     if not means.get("spatial", {}).get("fitted", True):
-        limits.append("The follow-up has not fitted its training images, so more training may change this.")
-    return [*found, " ".join(filter(None, limits))]
+        limits.append("The follow-up was still learning, so more epochs may change this.")
+    return [*said, " ".join(filter(None, limits))]
 
 
 def as_colours(maps: np.ndarray) -> np.ndarray:
@@ -77,32 +80,36 @@ def as_colours(maps: np.ndarray) -> np.ndarray:
     return (127.5 * (1 + np.tanh(components / (usual or 1)))).astype(np.uint8).reshape(*maps.shape[1:], 3)
 
 
-def draw(
-    ablation: Summary,
-    source: str,
-    chance: float,
-    example: Callable[[], tuple[np.ndarray, np.ndarray]] | None,
-    folder: Path,
-) -> None:
-    """``example`` gives an image and its map, if the workspace still has what that takes."""
+def state_answer(
+    ablation: dict[str, Any], ranking: dict[str, Any] | None, source: str, caveat: str, images: int, chance: float,
+    example: tuple[np.ndarray, np.ndarray] | None,
+) -> Result:  # fmt: skip
+    """The ``sentences`` and the figure for one source. ``example`` is a test image and its map."""
     rows = [row for name in _BARS for row in ablation["means"] if (row["source"], row["condition"]) == (source, name)]
-    with exhibiting(folder) as exhibits:
-        widths = [1, 1, 1, 2.3] if example else [1]
-        figure, (line,) = panels(1, len(widths), 8.2 if example else 4, 2.4, width_ratios=widths)
-        caption = "The bars are test accuracy with 95% intervals, and the dotted line is chance."
-        if example:
-            pixels, maps = example()
-            colours = as_colours(maps)
-            shuffled = np.random.default_rng(0).permutation(colours.reshape(-1, 3)).reshape(colours.shape)
-            titles = ("A test image", f"Its map at {short(source.rpartition('/')[2], 12)}", "The map, scrambled")
-            for axes, picture, title in zip(line, (pixels, colours, shuffled), titles, strict=False):
-                show_picture(axes, picture, side=224)
-                axes.set_title(title)
-            caption = f"In the map, similar feature vectors have similar colours. Scrambling only moves them. {caption}"
-        for place, row in enumerate(rows):
-            arms = 100 * np.abs([[row["accuracy"] - row["low"]], [row["high"] - row["accuracy"]]])
-            line[-1].bar(place, 100 * row["accuracy"], 0.65, yerr=arms, color=COLOURS[row["condition"]], capsize=2)
-        mark_chance(line[-1], chance)
-        line[-1].set_xticks(range(len(rows)), [_BARS[row["condition"]] for row in rows], size=8)
-        line[-1].set_ylabel("Accuracy (%)")
-        exhibits.add("answer", caption, rows, figure)
+    caption, pictures = "The bars are test accuracy with 95% intervals, and the dotted line is chance.", {}
+    if example:
+        colours = as_colours(example[1])
+        shuffled = np.random.default_rng(0).permutation(colours.reshape(-1, 3)).reshape(colours.shape)
+        pictures = {
+            "A test image": thumbnail(example[0], 224),
+            f"Its map at {short(source.rpartition('/')[2], 12)}": colours,
+            "The map, scrambled": shuffled,
+        }
+        caption = f"In the map, similar feature vectors have similar colours. Scrambling only moves them. {caption}"
+    exhibit = Exhibit("answer", caption, rows, pictures_and_bars(pictures, rows, chance))
+    return Result({"sentences": sentences(ablation, ranking, source, caveat, images)}, [exhibit])
+
+
+@drawing
+def pictures_and_bars(canvas: Canvas, pictures: dict[str, np.ndarray], rows: Rows, chance: float) -> None:
+    widths = [1] * len(pictures) + [2.3]
+    ((*frames, bars),) = canvas.panels(1, len(widths), 8.2 if pictures else 4, 2.4, width_ratios=widths)
+    for axes, (title, picture) in zip(frames, pictures.items(), strict=True):
+        show_picture(axes, picture, side=224)
+        axes.set_title(title)
+    for place, row in enumerate(rows):
+        arms = 100 * np.abs([[row["accuracy"] - row["low"]], [row["high"] - row["accuracy"]]])
+        bars.bar(place, 100 * row["accuracy"], 0.65, yerr=arms, color=COLOURS[row["condition"]], capsize=2)
+    mark_chance(bars, chance)
+    bars.set_xticks(range(len(rows)), [_BARS[row["condition"]] for row in rows], size=8)
+    bars.set_ylabel("Accuracy (%)")

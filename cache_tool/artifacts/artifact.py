@@ -14,7 +14,7 @@ from cache_tool.results.drawings import DRAWINGS
 from cache_tool.results.result import EXHIBITS, choose_figure
 from cache_tool.system.files import CURVE, checksum, fingerprint
 from cache_tool.system.locks import locked, take
-from cache_tool.tables import Row, Tabular
+from cache_tool.tables import Row, Tabular, read_numbers
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -135,11 +135,11 @@ class Artifact(Tabular):
 
         With ``ax`` it is drawn there. A trained network's figure is its learning curve.
         """
-        from cache_tool.results import stored
+        from cache_tool.results import learning, stored
 
         files = self.checksums["files"]
         if CURVE in files and name in (None, "learning"):
-            return stored.learning_curve(stored.read_curve(self.file(CURVE))).plot(ax)
+            return learning.by_epoch([("", self.manifest["title"], read_numbers(self.file(CURVE)))]).plot(ax)
         return stored.plot_stored(self._png(name), self.file(DRAWINGS) if DRAWINGS in files else None, ax)
 
     def _png(self, name: str | None = None) -> Path:

@@ -1,6 +1,5 @@
 """The figures of results that were saved."""
 
-import csv
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,8 +11,6 @@ from PIL import Image
 from cache_tool.errors import InputError
 from cache_tool.results.canvas import DPI, Canvas
 from cache_tool.results.drawings import drawing, load_drawings
-from cache_tool.results.style import source_style
-from cache_tool.tables import Row, Rows
 
 
 def plot_stored(png: Path, drawings: Path | None, ax: Axes | None) -> Figure:
@@ -38,18 +35,3 @@ def _picture(canvas: Canvas, pixels: np.ndarray) -> None:
     ((axes,),) = canvas.panels(1, 1, pixels.shape[1] / DPI, pixels.shape[0] / DPI)
     axes.imshow(pixels, interpolation="antialiased")
     axes.set_axis_off()
-
-
-def read_curve(path: Path) -> list[Row]:
-    """The points of a training's learning curve."""
-    return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(path.read_text().splitlines())]
-
-
-@drawing
-def learning_curve(canvas: Canvas, curve: Rows) -> None:
-    ((left, right),) = canvas.panels(1, 2, 5.6, 2.5)
-    epochs, style = [point["epoch"] for point in curve], source_style("spatial") | {"markersize": 2, "linewidth": 1}
-    left.plot(epochs, [point["loss"] for point in curve], **style)
-    right.plot(epochs, [100 * point["test_accuracy"] for point in curve], **style)
-    left.set(xlabel="Epoch", ylabel="Training loss")
-    right.set(xlabel="Epoch", ylabel="Test accuracy (%)", ylim=(0, 102))

@@ -16,6 +16,7 @@ class Sweep(Step):
     """One table and figure of follow-ups that differ in their scramble, settings or seeds."""
 
     kind = "sweeps"
+    revision = 2
     command = "followup"
     sections = (Section(17, "sweep", "Sweeps of follow-ups", optional=True),)
 
@@ -41,10 +42,15 @@ class Sweep(Step):
         return Cost(2, 2e5)
 
     def compute(self, job: Job) -> Summary:
-        from followup.sweep.summary import summarise
+        from cache_tool.training.predictions import load_predictions
+        from followup.sweep.comparing import compare_followups
 
-        artifacts, first = [job.parent(member) for member in self.members], self.members[0]
-        rows = [member.row(artifact) for member, artifact in zip(self.members, artifacts, strict=True)]
+        rows, right, first = [], [], self.members[0]
+        for member in self.members:
+            artifact = job.parent(member)
+            predicted, labels = load_predictions(artifact)
+            rows.append(member.row(artifact) | {"folder": artifact.path.name})
+            right.append(predicted[0] == labels)
         network = first.network if isinstance(first.network, str) else first.network.name
         shared = f"{network}, {first.options['epochs']} epochs" + ", fresh crops" * (not first.cached)
-        return summarise(rows, artifacts, shared, fit_notes_of(self.members, job.workspace), job.folder)
+        return compare_followups(rows, right, shared, fit_notes_of(self.members, job.workspace)).save(job.folder)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from cache_tool.artifacts.artifact import Artifact, Summary
+from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Section, Step
 from cache_tool.data.scanning import INDEX
@@ -54,13 +54,14 @@ class Sensitivity(TrialsResult):
         return Cost(1 + len(by_source(self.trials)), 1e6)
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.classes.ranking import summarise
+        from analysis.methods.classes.ranking import rank_classes
+        from cache_tool.training.predictions import load_predictions
 
-        scored: dict[str, list[list[Artifact]]] = {}
+        predicted: dict[str, list[Any]] = {}
         for trial, steps in zip(self.trials, self.scored, strict=True):
-            scored.setdefault(trial.source.label, []).append(list(map(job.parent, steps)))
-        first = self.trials[0]
-        return summarise(
-            scored, widest(self.trials), self.min_f1, self.count, job.parent(first.dataset).read_json(INDEX),
-            first.test_crops(job.workspace), fit_notes_of(self.parents, job.workspace), job.folder,
-        )  # fmt: skip
+            predicted.setdefault(trial.source.label, []).append([load_predictions(job.parent(s))[0] for s in steps])
+        index, crops = job.parent(self.trials[0].dataset).read_json(INDEX), self.trials[0].test_crops(job.workspace)
+        return rank_classes(
+            predicted, index["splits"]["test"]["labels"], index["classes"], crops,
+            widest(self.trials), self.min_f1, self.count, fit_notes_of(self.parents, job.workspace),
+        ).save(job.folder)  # fmt: skip
