@@ -45,8 +45,6 @@ def by_epoch(canvas: Canvas, lines: list[tuple[str, str, Rows]]) -> None:
         epochs, style = [point["epoch"] for point in points], source_style(source) | {"markersize": 2, "linewidth": 1}
         top.plot(epochs, [100 * point["test_accuracy"] for point in points], label=short(source), **style)
         bottom.plot(epochs, [point["loss"] for point in points], **style)
-        top.set(
-            visible=True, title=short(kind, 40 if columns == 1 else 22), ylabel="" if column else "Test accuracy (%)"
-        )
+        top.set(visible=True, title=short(kind, max(22, 44 // columns)), ylabel="" if column else "Test accuracy (%)")
         bottom.set(visible=True, xlabel="Epoch", ylabel="" if column else "Training loss")
     canvas.legend(columns=min(6, columns + 2))
