@@ -14,10 +14,8 @@ from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import CachetoolError, one_of
 from cache_tool.experiments.options import FOLLOWUP_OPTIONS, Names, listed
-from cache_tool.experiments.trials import trial_arguments
 from cache_tool.networks.architecture import Load, units_load
 from cache_tool.public import refuse_options
-from cache_tool.recipe import Recipe
 from cache_tool.sources.source import Source
 from cache_tool.sources.steps import images_scored, training_work
 from cache_tool.tables import Row
@@ -39,7 +37,6 @@ _WORDS = {  # For each setting, how a follow-up's name shows a value that is not
 @dataclass(frozen=True)
 class FollowUp(Step):
     kind = "followups"
-    command = "followup"
     on_device = True
     trial: Trial
     network: str | Custom = "spatial"
@@ -52,7 +49,7 @@ class FollowUp(Step):
         name = self.network if isinstance(self.network, str) else self.network.name
         name += f" {self.scramble}" * (self.scramble != INTACT)
         name = {"spatial global": "scrambled", "spatial random": "orderless"}.get(name, name)
-        return name + (" no-cache" if not self.cached else " unshifted" if self.retired else "")
+        return name + " no-cache" * (not self.cached)
 
     @property
     def title(self) -> str:
@@ -68,10 +65,6 @@ class FollowUp(Step):
         return options
 
     @property
-    def retired(self) -> bool:
-        return self.trial.cache.retired
-
-    @property
     def parents(self) -> Sequence[Step]:
         return (self.trial.cache,) if self.cached else (self.trial.images, self.trial.source)
 
@@ -85,20 +78,6 @@ class FollowUp(Step):
         sizes = trial.source.map_shape, trial.dataset.classes, *self.shape
         return Design(self.title, self.network, self.scramble, trial.training, *sizes)
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        kind = self.network if isinstance(self.network, str) else f"{self.network.name} (from Python)"
-        scramble = "FILE.npy" if self.scramble.indices else str(self.scramble)
-        return trial_arguments([self.trial]) | {"kind": kind, "scramble": scramble, "cache": self.cached and ""}
-
-    @property
-    def curve_label(self) -> tuple[Source, int, str]:
-        """For the report's learning curves: its source, its seed and the kind of network."""
-        return self.trial.source, self.trial.seed, self.variant
-
-    def follows(self, recipe: Recipe) -> bool:
-        return self.trial.follows(recipe)
-
     def row(self, artifact: Artifact) -> Row:
         about = {"source": self.trial.source.label, "seed": self.trial.seed, "scramble": str(self.scramble)}
         names = ("accuracy", "balanced_accuracy", "validation_accuracy", "train_accuracy")
@@ -110,8 +89,7 @@ class FollowUp(Step):
     def spec(self) -> dict[str, Any]:
         network = [self.network, *self.shape] if isinstance(self.network, str) else self.network.identity
         training = asdict(self.trial.training.schedule) | {"seed": self.trial.seed}
-        own = {} if self.retired else self.options
-        return {"network": network, "scramble": asdict(self.scramble)} | training | own
+        return {"network": network, "scramble": asdict(self.scramble)} | training | self.options
 
     @property
     def group(self) -> str:
@@ -189,8 +167,7 @@ class ScrambleTest(Step):
 
     @property
     def spec(self) -> dict[str, Any]:
-        seeded = {} if self.followup.retired else {"seed": self.seed}
-        return {"scramble": asdict(self.scramble), "repeats": self.repeats} | seeded
+        return {"scramble": asdict(self.scramble), "repeats": self.repeats, "seed": self.seed}
 
     @property
     def demand(self) -> Demand:

@@ -6,27 +6,21 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from analysis.reporting.findings import Findings, Result, gather
+from analysis.reporting.findings import Finding, Findings, gather
+from analysis.reporting.layout import SECTIONS, Section
 from cache_tool.artifacts.outputs import write_output
-from cache_tool.artifacts.records import step_types
-from cache_tool.artifacts.step import Section
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.errors import InputError
 from cache_tool.experiments.options import Names, listed
 from cache_tool.public import public
 
-GROUPS = {  # By the tens of a section's place.
-    0: "What a network itself relies on", 1: "Follow-ups and scrambling", 2: "Classes", 3: "Representations",
-    4: "The smallest crops", 9: "Training",
-}  # fmt: skip
-
 
 def _address(path: Path, kind: str) -> str:
     return f"data:{kind};base64,{base64.b64encode(path.read_bytes()).decode()}" if path.is_file() else ""
 
 
-def _cards(name: str, result: Result) -> Iterator[dict[str, Any]]:
+def _cards(name: str, result: Finding) -> Iterator[dict[str, Any]]:
     artifact = result.artifact
     for exhibit in artifact.read_json("exhibits.json"):
         stem = exhibit["stem"]
@@ -47,19 +41,16 @@ def _cards(name: str, result: Result) -> Iterator[dict[str, Any]]:
         }
 
 
-def sections() -> list[Section]:
-    return sorted({section for step in step_types() for section in step.sections})
-
-
-def _groups(findings: list[Findings]) -> dict[str, list[tuple[Section, list[dict[str, Any]]]]]:
-    """The sections that have anything to show, with their cards."""
-    cards = [card for found in findings for result in found.results for card in _cards(found.name, result)]
-    groups: dict[str, list[tuple[Section, list[dict[str, Any]]]]] = {}
-    for section in sections():
-        if own := [card for card in cards if card["section"] == section.name]:
-            shown = {card["owner"] for card in own if not card["folded"]}  # What no fuller run has stays in view.
-            own = [card | {"folded": card["folded"] and card["owner"] in shown} for card in own]
-            groups.setdefault(GROUPS.get(int(section.place // 10), "More"), []).append((section, own))
+def _groups(findings: list[Findings]) -> dict[str, list[tuple[str, Section, list[dict[str, Any]]]]]:
+    """The sections that have anything to show, with their names and cards. An unknown exhibit comes last."""
+    every = [card for part in findings for result in part.results for card in _cards(part.name, result)]
+    groups: dict[str, list[tuple[str, Section, list[dict[str, Any]]]]] = {}
+    for name in dict.fromkeys([*SECTIONS, *(card["section"] for card in every)]):
+        if cards := [card for card in every if card["section"] == name]:
+            shown = {card["owner"] for card in cards if not card["folded"]}  # What no fuller run has stays in view.
+            cards = [card | {"folded": card["folded"] and card["owner"] in shown} for card in cards]
+            section = SECTIONS.get(name, Section("More", name.replace("-", " ").capitalize()))
+            groups.setdefault(section.group, []).append((name, section, cards))
     return groups
 
 
@@ -103,9 +94,9 @@ def write_report(
         )
     environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, ""), autoescape=True, trim_blocks=True)
     answers = [
-        (found.answer.artifact.summary["sentences"], next(_cards(found.name, found.answer)))
-        for found in findings
-        if found.answer
+        (part.answer.artifact.summary["sentences"], next(_cards(part.name, part.answer)))
+        for part in findings
+        if part.answer
     ]
     page = environment.get_template("page.html").render(findings=findings, answers=answers, groups=_groups(findings))
     source = [hashlib.sha256(page.encode()).hexdigest()]

@@ -1,17 +1,123 @@
-"""The command line that makes a stored result again."""
+"""The command line that makes a stored result again, read from the record in its manifest.
 
+A field of a step, at any depth, is the option of its name, if the command has one and the value is not its default.
+"""
+
+import inspect
 import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
+from analysis.reporting.layout import COMMANDS
+from cache_tool.artifacts.artifact import Artifact
+from cache_tool.artifacts.manifests import parts_of
+from cache_tool.artifacts.records import RecordError, from_record
+from cache_tool.experiments.options import listed
+from cache_tool.public import flag, is_positional
 
-def command_line(command: str, arguments: dict[str, Any]) -> str:
-    """From ``Step.arguments``."""
-    words = ["cachetool", *command.split()]
-    for name, given in arguments.items():
-        flag = name.replace("_", "-")
-        for value in given if isinstance(given, list) else [given]:
-            if isinstance(value, bool):
-                words.append(f"--{flag}" if value else f"--no-{flag}")
-            elif value != "":
-                words += [f"--{flag}", str(value)] if name else [str(value)]
+# The fields that are not named after their option, as TYPE.FIELD or for every type. None is no option at all.
+_OPTION_OF = {
+    "layers": "layer", "grids": "grid", "preprocessing": None, "recipe": None, "schedule": None,
+    "Backbone.values": None, "Clusters.name": "class_", "Dataset.classes": None, "Dataset.name": "dataset",
+    "Evaluation.images": "on", "Evaluation.table": "class_map", "Explanation.file": "image", "FollowUp.cached": "cache",
+    "FollowUp.network": "kind", "Mircs.images": "limit", "Pretrained.file": "weights", "Reference.path": "reference",
+    "Reliance.seed": "permutation_seed", "ShapeTests.seed": "permutation_seed", "Stimuli.classes": "sample_classes",
+    "Stimuli.folder": "stimuli", "Trial.followups": None,
+}  # fmt: skip
+
+
+def command_line(command: str, options: dict[str, Any], *arguments: str) -> str:
+    """A line for the shell, from options under their keywords."""
+    words = ["cachetool", *command.split(), *arguments]
+    for name, value in options.items():
+        if isinstance(value, bool):
+            words.append(flag(name) if value else f"--no-{flag(name)[2:]}")
+        else:
+            words += [flag(name), str(value)]
     return shlex.join(words)
+
+
+def _step(record: dict[str, Any]) -> Any:
+    with suppress(RecordError):
+        return from_record(record)
+
+
+def _fields(record: dict[str, Any]) -> dict[str, Any]:
+    """A record's fields, with those that are not stored as users type them put that way."""
+    match record["type"]:
+        case "Pretrained":
+            return {"backbone": f"{record['library']}:{record['name']}".removeprefix("own:")} | record
+        case "Pixels":
+            return record | {"size": record["size"] or None}
+        case "Base":
+            return record | {"erf": f"{record['erf']}{'-wide' * record['wide']}"}
+        case "FollowUp":
+            return record | {"condition": getattr(_step(record), "variant", None)}
+        case "Stimuli" if record.get("files"):  # Here and below, the command refuses what has no effect.
+            return {"folder": record.get("folder")}
+        case "Similarity":
+            unused = ["method"] * (not record.get("references"))
+            return record | dict.fromkeys(unused + ["min_f1"] * (not getattr(_step(record), "contrasted", True)))
+    return record
+
+
+def _values(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The options that a field's value gives. A record gives those of its own fields, unless one word names it."""
+    if isinstance(value, list) and not any(isinstance(item, dict) for item in value):
+        yield name, ",".join(map(str, value))
+    elif isinstance(value, list):
+        for item in value:
+            yield from _values(name, item)
+    elif not isinstance(value, dict):
+        yield name, value
+    elif value["type"] in ("ImageSet", "Custom"):
+        yield name, value["name"] + " (from Python)" * (value["type"] == "Custom")
+    elif value["type"] == "Scramble":
+        yield name, "FILE.npy" if value["indices"] else str(from_record(value))
+    else:
+        for field, item in _fields(value).items():
+            if option := _OPTION_OF.get(f"{value['type']}.{field}", _OPTION_OF.get(field, field)):
+                is_path = field in ("file", "folder", "path") and isinstance(item, str)
+                yield from _values(option, Path(item).name if is_path else item)
+
+
+def stored_options(*artifacts: Artifact) -> dict[str, list[Any]]:
+    """Each option's values in some artifacts. Of the follow-ups' settings, only those that are not the default."""
+    pairs = [pair for artifact in artifacts for pair in _values("", artifact.manifest["step"])]
+    trials = [trial for artifact in artifacts for trial in parts_of(artifact, "Trial")]
+    changed = dict.fromkeys(name for trial in trials for name in trial.own_options())
+    pairs += [(name, trial.training.options()[name]) for name in changed for trial in trials]
+    given: dict[str, list[Any]] = {}
+    for name, value in pairs:
+        if value not in (None, ""):
+            given.setdefault(name, []).append(value)
+    options = {name: list(dict.fromkeys(values)) for name, values in given.items()}
+    backbones, layers = given.get("backbone", []), given.get("layer", [])
+    if len(backbones) == len(layers) and len(set(backbones)) > 1 < len(set(layers)):  # They are given in pairs.
+        options["backbone"], options["layer"] = map(
+            list, zip(*dict.fromkeys(zip(backbones, layers, strict=True)), strict=True)
+        )
+    several = [name for name, values in options.items() if name.endswith("seed") and len(values) > 1]
+    return options | {f"{name}s": [len(options[name])] for name in several} | {name: [] for name in several}
+
+
+def joined(values: list[Any]) -> Any:
+    return values[0] if len(values) == 1 else ",".join(map(str, values))
+
+
+def command_for(artifact: Artifact, dataset: str = "") -> str:
+    """The command that gives an artifact. ``dataset`` is the name that its dataset has now."""
+    command = COMMANDS[artifact.manifest["kind"]]
+    parameters = inspect.signature(resolve_name(command.function)).parameters
+    arguments, options = [], {}
+    for name, values in (stored_options(artifact) | ({"dataset": [dataset]} if dataset else {})).items():
+        if name not in parameters or name == "network" or not values:  # Only Python takes a network.
+            continue
+        if is_positional(parameters[name]):
+            arguments += values
+        elif joined(values) not in (parameters[name].default, joined(listed(parameters[name].default))):
+            options[name] = joined(values)
+    return command_line(command.name, options, *map(str, arguments))

@@ -7,7 +7,7 @@ from typing import Any
 from analysis.methods.classes.steps import Sensitivity
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Section, Step
+from cache_tool.artifacts.step import Step
 from cache_tool.experiments.trials import without_controls
 from cache_tool.system.files import CURVE
 from cache_tool.tables import read_numbers
@@ -19,8 +19,6 @@ class Curves(Step):
     """It names its networks by folder and weights, not as parents: a report never trains anything."""
 
     kind = "curves"
-    command = "train"
-    sections = (Section(99, "learning", "Learning curves"),)
     dataset: str
     networks: tuple[tuple[str, str, str, str], ...]  # Folder, weights, source and the kind of network.
 

@@ -29,11 +29,6 @@ def missing(workspace: Workspace, targets: Sequence[Step]) -> list[Step]:
         if step.id not in seen:
             seen.add(step.id)
             if workspace.find(step) is None:
-                if step.retired:
-                    raise CachetoolError(
-                        f"{step.kind}/{step.title} was made in a way that only an earlier version of cachetool has. "
-                        "Repeat its command to make its successor."
-                    )
                 for parent in step.parents:
                     visit(parent)
                 steps.append(step)

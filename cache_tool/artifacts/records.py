@@ -69,6 +69,10 @@ TYPES = {
 }
 
 
+class RecordError(CachetoolError):
+    """A record that fits none of today's classes. Its artifact still opens, but cannot be built again."""
+
+
 def refuse_shadowed(package: str) -> None:
     """Refuse if importing one of our packages would give a user's module of that name. Nothing is imported."""
     try:
@@ -96,12 +100,6 @@ def stored_type(name: str) -> Any:
     return getattr(import_module(module), attribute)
 
 
-def step_types() -> list[Any]:
-    """Every type of step, parents first."""
-    steps = [kind for kind in map(stored_type, TYPES) if hasattr(kind, "parents")]
-    return sorted(steps, key=lambda step: KINDS.index(step.kind))
-
-
 def to_record(value: Any) -> Any:
     """A step as JSON. Fields that take no part in comparisons are live objects, and are left out."""
     if not is_dataclass(value):
@@ -118,6 +116,14 @@ def from_record(record: Any) -> Any:
         return tuple(from_record(item) for item in record) if isinstance(record, list) else record
     values = {name: from_record(value) for name, value in record.items()}
     name = values.pop("type")
-    if name not in TYPES or set(values) - {field.name for field in fields(stored_type(name))}:
-        raise CachetoolError(f"An artifact is of a type {name!r} that this cachetool does not have. Upgrade it.")
-    return stored_type(name)(**values)
+    if name == "Cache":  # Version 0.2.0 stored this to tell its keys from earlier ones.
+        values.pop("spread", None)
+    if name == "Trial" and not values.get("followups"):  # Version 0.1.0 trained follow-ups like bases.
+        values["followups"] = stored_type("Training")(values["recipe"].schedule, values["seed"], values["seed"])
+    try:
+        value = stored_type(name)(**values)
+        if hasattr(value, "kind"):
+            value.key  # noqa: B018  A field that has changed its meaning fails here.
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise RecordError(f"An artifact has a {name!r} that another version of cachetool stored.") from error
+    return value

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job, run_together
@@ -11,16 +11,6 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
 from cache_tool.system.files import fingerprint
 from cache_tool.system.hardware import Processor
-
-
-class Section(NamedTuple):
-    """A place in the report, for the exhibits of that name."""
-
-    place: float  # Sections are in the order of these, and grouped by their tens.
-    name: str
-    title: str
-    paper: str = ""  # The number of its counterpart there.
-    optional: bool = False  # Unless all of a step's sections are, the report says so while it has not run.
 
 
 @dataclass(frozen=True)
@@ -52,8 +42,6 @@ class Step:
     on_device: ClassVar[bool] = False  # Whether it runs a network, on --device.
     listed_anew: ClassVar[bool] = False  # Whether only a command has what it holds, so that a repair removes it.
     spreads: ClassVar[bool] = False  # Whether its group uses all workers by itself, and so is never divided.
-    command: ClassVar[str] = ""  # The one that makes it, given its ``arguments``.
-    sections: ClassVar[tuple[Section, ...]] = ()
 
     @property
     def title(self) -> str:
@@ -75,11 +63,6 @@ class Step:
         return ""
 
     @property
-    def retired(self) -> bool:
-        """Whether it describes what only an earlier version could build."""
-        return False
-
-    @property
     def spec(self) -> dict[str, Any]:
         """All that decides the result, apart from the parents."""
         return {}
@@ -98,21 +81,6 @@ class Step:
         """Steps that give the same value are built by one call of ``build_together``."""
         return None
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        """The options of its ``command``. Empty text leaves one out, a list repeats it, and "" is the positional."""
-        raise NotImplementedError
-
-    @property
-    def topic(self) -> str:
-        """In the report, a result gives way to a wider or newer one, unless their topics differ."""
-        return ""
-
-    @property
-    def caution(self) -> str:
-        """What the report should add to its captions."""
-        return ""
-
     @cached_property
     def dataset_key(self) -> str:
         """The key of the dataset that it comes from, if there is one."""
@@ -121,10 +89,6 @@ class Step:
     def lost_input(self, workspace: Workspace) -> str:
         """What it is made from outside the workspace, and is gone."""
         return ""
-
-    def follows(self, recipe: Any) -> bool:
-        """Whether its dataset would still give it under this recipe."""
-        return all(parent.follows(recipe) for parent in self.parents)
 
     @cached_property
     def key(self) -> str:

@@ -34,12 +34,6 @@ class Pretrained(Origin, Step):
         named = {"library": self.library, "name": self.name, "identity": self.identity}
         return named | {name: value for name, value in given.items() if value}
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        named = {"backbone": f"{self.library}:{self.name}".removeprefix("own:"), "weights": Path(self.file).name}
-        stated = {name: ",".join(map(str, getattr(self.pixels, name))) for name in ("mean", "std")}
-        return named | stated | {"size": self.pixels.size or "", "weights_key": self.weights_key}
-
     def lost_input(self, workspace: Workspace) -> str:
         return f"it needs your own module {self.name}, and a workspace stores no code" * (self.library == "own")
 

@@ -75,10 +75,6 @@ class Backbone(Source):
         return {"layer": self.layer, "size": self.preprocessing.size} | ({"order": self.order} if self.order else {})
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        return self.pretrained.arguments | {"layer": self.layer}
-
-    @property
     def map_shape(self) -> tuple[int, int, int]:
         return self.shape
 

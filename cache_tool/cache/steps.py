@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
@@ -29,18 +29,18 @@ class Trial:
     recipe: Recipe
     source: Source
     seed: int
-    followups: Training | None = None  # None in what version 0.1.0 stored, whose views were never shifted.
+    followups: Training
 
     @property
     def training(self) -> Training:
         """The settings of its follow-ups."""
-        return self.followups or Training(self.recipe.schedule, self.seed, self.seed)
+        return self.followups
 
     def own_options(self) -> dict[str, Any]:
         """Those of the follow-ups' settings that are not the default."""
         usual = followup_training(self.recipe.schedule, self.dataset.train, self.seed).options()
-        given = self.followups.options() if self.followups else {}
-        if given.get("optimizer", "sgd") != "sgd":  # It has defaults of its own.
+        given = self.followups.options()
+        if given["optimizer"] != "sgd":  # It has defaults of its own.
             usual |= dict(zip(("learning_rate", "weight_decay"), OPTIMIZERS[given["optimizer"]], strict=True))
         return {name: value for name, value in given.items() if value != usual[name]}
 
@@ -51,8 +51,7 @@ class Trial:
         return partial(centre_crops, workspace.get(self.images).path, preprocessing=self.source.preprocessing)
 
     def follows(self, recipe: Recipe) -> bool:
-        views = self.recipe.views if self.cache.retired else recipe.views  # Unshifted results had more by default.
-        return self.recipe == replace(recipe, views=views)
+        return self.recipe == recipe
 
     @property
     def title(self) -> str:
@@ -64,8 +63,8 @@ class Trial:
 
     @cached_property
     def cache(self) -> "Cache":
-        recipe, spread = self.recipe, self.followups is not None
-        return Cache(self.dataset, self.source, recipe.views, recipe.bits, recipe.schedule.flip, spread)
+        recipe = self.recipe
+        return Cache(self.dataset, self.source, recipe.views, recipe.bits, recipe.schedule.flip)
 
 
 @dataclass(frozen=True)
@@ -77,11 +76,6 @@ class Cache(Step):
     views: int
     bits: int
     flip: bool
-    spread: bool = False  # False in what version 0.1.0 stored, whose views were drawn at random.
-
-    @property
-    def retired(self) -> bool:
-        return not self.spread
 
     @property
     def title(self) -> str:
@@ -97,7 +91,7 @@ class Cache(Step):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {"views": self.views, "bits": self.bits, "flip": self.flip} | ({"spread": True} if self.spread else {})
+        return {"views": self.views, "bits": self.bits, "flip": self.flip, "spread": True}
 
     @property
     def maps(self) -> int:

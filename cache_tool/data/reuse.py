@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.records import from_record
+from cache_tool.artifacts.manifests import current_step
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import CachetoolError
@@ -28,8 +28,8 @@ def find_earlier(workspace: Workspace, step: Step, digests: Callable[[Any], Dige
     for folder in workspace.folders(step.kind):
         with suppress(CachetoolError, OSError):
             artifact = Artifact.open(folder)
-            other = from_record(artifact.manifest["step"])
-            if step.id != other.id == artifact.id and not workspace.is_stale(artifact) and (had := digests(other)):
+            other = current_step(artifact)
+            if other and other.id != step.id and not workspace.is_stale(artifact) and (had := digests(other)):
                 places = {split: {digest: row for row, digest in enumerate(own)} for split, own in had.items()}
                 rows = {split: [places[split].get(digest, -1) for digest in own] for split, own in wanted.items()}
                 shared = sum(row >= 0 for own in rows.values() for row in own)

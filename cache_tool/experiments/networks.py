@@ -18,7 +18,6 @@ from cache_tool.experiments.options import NetworkOptions, listed
 from cache_tool.experiments.request import Request
 from cache_tool.public import refuse_options
 from cache_tool.recipe import PRESETS, Preprocessing
-from cache_tool.sources.source import joined_arguments
 from cache_tool.sources.steps import Base
 
 if TYPE_CHECKING:
@@ -71,10 +70,6 @@ class NetworksResult(Step):
     def title(self) -> str:
         labels = ",".join(network.label for network in self.networks)
         return labels if len(labels) < 50 else f"{len(self.networks)} networks"
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return joined_arguments([network.weights.arguments for network in self.networks])
 
 
 def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Network, ...]:

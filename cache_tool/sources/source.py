@@ -9,7 +9,7 @@ from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.steps import Dataset
 from cache_tool.networks.architecture import Load
-from cache_tool.recipe import Preprocessing
+from cache_tool.recipe import Preprocessing, Recipe
 
 if TYPE_CHECKING:
     from torch import nn
@@ -81,6 +81,10 @@ class Source(Step):
             "and scrambling understates the use of positions."
         )
 
+    def follows(self, recipe: Recipe) -> bool:
+        """Whether a dataset with this recipe gives the same source."""
+        return True
+
     def density(self, dataset: Dataset) -> float:
         """For estimates: how little its maps compress. A wide field sees something even on blank paper."""
         return max(dataset.density, min(0.9, 1.5 * self.field / self.preprocessing.size))
@@ -113,12 +117,3 @@ class Source(Step):
 
     def head(self, artifact: Artifact) -> "nn.Module":
         raise NotImplementedError
-
-
-def joined_arguments(sources: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """The options that name several sources, from the ``arguments`` of each."""
-    joined = {name: value for own in reversed(sources) for name, value in own.items()}
-    for name in {"erf", "backbone", "layer"} & set(joined):
-        values = [str(own[name]) for own in sources if name in own]
-        joined[name] = ",".join(values if len(set(values)) > 1 else values[:1])
-    return joined

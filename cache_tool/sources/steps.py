@@ -29,7 +29,6 @@ if TYPE_CHECKING:
 class Base(Source):
     kind = "bases"
     on_device = True
-    command = "train"
     dataset: Dataset
     erf: int
     width: float
@@ -89,15 +88,6 @@ class Base(Source):
     @property
     def parameters(self) -> int:
         return architecture.base_parameters(self.erf, self.width, self.dataset.classes)
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {"dataset": self.dataset.name, "erf": self.label.removeprefix("erf"), "seed": self.seed}
-
-    @property
-    def curve_label(self) -> tuple[Source, int, str]:
-        """For the report's learning curves: its source, its seed and the kind of network."""
-        return self, self.seed, "base"
 
     def follows(self, recipe: Recipe) -> bool:
         made = (self.schedule, self.preprocessing, recipe.width if self.wide else self.width)

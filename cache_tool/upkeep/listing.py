@@ -6,7 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.records import from_record, warn_of_shadows
+from cache_tool.artifacts.manifests import current_step, dataset_of, follows
+from cache_tool.artifacts.records import warn_of_shadows
 from cache_tool.artifacts.user_files import peoples_files
 from cache_tool.artifacts.workspace import Workspace, id_of, name_of
 from cache_tool.data.config import read_entries
@@ -19,7 +20,7 @@ from cache_tool.tables import Record, Row, Table
 
 
 def _superseded(workspace: Workspace, folders: list[Path]) -> set[Path]:
-    """Those that no dataset gives any more, with its recipe and with its images as they were last seen."""
+    """The artifacts that today's code no longer gives, from any dataset's recipe and its images as last seen."""
     current = []
     for name, entry in read_entries(workspace).items():
         scan = Scan.load(workspace, name)
@@ -27,13 +28,13 @@ def _superseded(workspace: Workspace, folders: list[Path]) -> set[Path]:
     superseded, used = set(), set()
     for folder in reversed(folders):
         with suppress(CachetoolError, OSError):
-            manifest = Artifact.open(folder).manifest
-            step = from_record(manifest["step"])
-            given = any(key in (None, step.dataset_key) and step.follows(recipe) for key, recipe in current)
-            if step.retired or (step.dataset_key and id_of(folder) not in used and not given):
+            artifact = Artifact.open(folder)
+            dataset = dataset_of(artifact)
+            given = dataset and any(key in (None, dataset.key) and follows(artifact, recipe) for key, recipe in current)
+            if (dataset and artifact.id not in used and not given) or current_step(artifact) is None:
                 superseded.add(folder)
-            elif step.dataset_key:
-                used.update(manifest["parents"])
+            elif dataset:
+                used.update(artifact.manifest["parents"])
     return superseded
 
 
@@ -45,7 +46,7 @@ def list_artifacts(workspace: Workspace) -> Table:
 
     Returns:
         A row for each artifact, with its name, path, state, bytes, accuracy and parents. One that is
-        ``superseded`` came from earlier images or an earlier recipe.
+        ``superseded`` came from earlier images, an earlier recipe or an earlier version.
 
     Example:
         >>> cache_tool.list_artifacts(workspace)[0]["name"].startswith("datasets/animals")

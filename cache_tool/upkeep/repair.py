@@ -10,7 +10,8 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import CHECKSUMS, MANIFEST, Artifact, is_for_people, read_sealed
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.records import BULKY, from_record, warn_of_shadows
+from cache_tool.artifacts.manifests import current_step
+from cache_tool.artifacts.records import BULKY, warn_of_shadows
 from cache_tool.artifacts.runner import Compute, Runner
 from cache_tool.artifacts.user_files import link_or_copy
 from cache_tool.artifacts.workspace import REPLACES, Workspace, id_of, name_of
@@ -90,10 +91,10 @@ def _repair(workspace: Workspace, folder: Path, artifact: Artifact | None, bad: 
     """The replacement is built beside the artifact, from its sound parts. Publishing it is the only change."""
     if artifact is None:
         return _set_aside(workspace, folder)
-    step = from_record(artifact.manifest["step"])
-    if step.listed_anew:
+    step = current_step(artifact)
+    if step and step.listed_anew:
         return _set_aside(workspace, folder)
-    if workspace.is_stale(artifact) or step.retired or step.id != artifact.id:
+    if step is None or workspace.is_stale(artifact):
         return "kept, as it is out of date and its command makes a successor"
     _salvage(workspace, folder, artifact.manifest["lineage"], artifact.manifest["weights"], bad)
     try:

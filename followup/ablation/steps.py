@@ -7,7 +7,7 @@ from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.trials import TrialsResult, without_controls
@@ -21,25 +21,10 @@ from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_no
 class Ablation(TrialsResult):
     kind = "ablations"
     revision = 2
-    command = "ablate"
-    sections = (
-        Section(11, "accuracy", "Accuracy and receptive field", "1c"),
-        Section(12, "gains", "What a follow-up adds", "1e"),
-        Section(13, "costs", "What scrambling at test time costs", "1f"),
-        Section(14, "scramble-size", "The distance at which relations matter"),
-        Section(15, "wide", "The wide control", "A.1"),
-        Section(16, "conditions", "Every condition", "A.2"),
-    )
     conditions: tuple[str, ...] = CONDITIONS
     repeats: int = REPEATS
     curve: bool = True
     network: str | Custom = "spatial"
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        conditions = "" if self.conditions == CONDITIONS else ",".join(self.conditions)
-        repeats = "" if self.repeats == REPEATS else self.repeats
-        return super().arguments | {"conditions": conditions, "repeats": repeats, "curve": self.curve}
 
     @cached_property
     def cells(self) -> list[tuple[Trial, str, Step]]:
@@ -64,8 +49,7 @@ class Ablation(TrialsResult):
     @property
     def spec(self) -> dict[str, Any]:
         cells = [[trial.source.label, trial.seed, name] for trial, name, _ in self.cells]
-        # Version 0.1.0's intervals were too narrow, also in a table of bases alone.
-        return {"cells": cells, "curve": self.curve} | ({} if self.trials[0].cache.retired else {"intervals": 2})
+        return {"cells": cells, "curve": self.curve}
 
     @property
     def cost(self) -> Cost:
@@ -96,8 +80,6 @@ class DatasetComparison(Step):
     """The ablations of several datasets in shared panels."""
 
     kind = "comparisons"
-    command = "ablate"
-    sections = (Section(10, "datasets", "The datasets side by side", "1", optional=True),)
 
     ablations: tuple[Ablation, ...]
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import ImageSet
 from cache_tool.experiments.trials import TrialsResult, without_controls
 from followup.scrambles import INTACT, Scramble
-from followup.steps import REPEATS, ScrambleTest, condition_step, fit_notes_of
+from followup.steps import ScrambleTest, condition_step, fit_notes_of
 
 
 @dataclass(frozen=True)
@@ -78,11 +78,6 @@ class Predictions(Step):
 @dataclass(frozen=True)
 class Evaluation(TrialsResult):
     kind = "evaluations"
-    command = "evaluate"
-    sections = (
-        Section(18, "transfer", "Accuracy on other images", optional=True),
-        Section(19, "confusions", "Confusions on other images", optional=True),
-    )
 
     images: ImageSet
     conditions: tuple[str, ...]
@@ -107,15 +102,6 @@ class Evaluation(TrialsResult):
     @property
     def spec(self) -> dict[str, Any]:
         return {"matches": self.matches, "conditions": [cell.condition for cell in self.cells]}
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        own = {"on": self.images.name, "conditions": ",".join(self.conditions), "class_map": self.table}
-        return super().arguments | own | {"repeats": "" if self.repeats == REPEATS else self.repeats}
-
-    @property
-    def topic(self) -> str:
-        return f"{self.images.key} {self.matches}"
 
     @property
     def cost(self) -> Cost:

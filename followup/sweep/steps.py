@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
-from cache_tool.experiments.trials import title_of, trial_arguments
+from cache_tool.artifacts.step import Cost, Step
+from cache_tool.experiments.trials import title_of
 from followup.steps import FollowUp, fit_notes_of
 
 
@@ -17,8 +16,6 @@ class Sweep(Step):
 
     kind = "sweeps"
     revision = 2
-    command = "followup"
-    sections = (Section(17, "sweep", "Sweeps of follow-ups", optional=True),)
 
     members: tuple[FollowUp, ...]
 
@@ -29,13 +26,6 @@ class Sweep(Step):
     @property
     def parents(self) -> Sequence[Step]:
         return self.members
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        own = [member.arguments for member in self.members]
-        scrambles = ",".join(dict.fromkeys(one["scramble"] for one in own))
-        shared = {"kind": own[0]["kind"], "scramble": scrambles, "cache": own[0]["cache"]}
-        return trial_arguments([member.trial for member in self.members]) | shared
 
     @property
     def cost(self) -> Cost:

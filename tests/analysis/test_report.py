@@ -16,7 +16,7 @@ import analysis
 import cache_tool
 import followup
 from analysis.reporting.answer import sentences
-from analysis.reporting.page import sections
+from analysis.reporting.layout import SECTIONS
 from tests.kit import TINY, picture, placed, run, run_json, stripes
 
 SCRIPT, FORMULA, DOLLARS = "<script>alert(1)</script>", "=1+1", r"$\frac$ 5$"
@@ -85,9 +85,10 @@ def test_the_page_renders_offline_without_errors(studied, width):
             page.on(event, events.append)
         page.on("request", lambda request: request.url.startswith(("data:", address)) or events.append(request.url))
         page.goto(address)
-        for section in (section for section in sections() if not section.optional):
-            widths = page.eval_on_selector_all(f"#{section.name} img", "all => all.map(image => image.naturalWidth)")
-            assert widths and min(widths) > 100, section.name
+        of_the_paper = {name for name, section in SECTIONS.items() if section.paper} - {"datasets"}
+        for name in (*of_the_paper, "scramble-size", "learning"):
+            widths = page.eval_on_selector_all(f"#{name} img", "all => all.map(image => image.naturalWidth)")
+            assert widths and min(widths) > 100, name
         assert page.inner_text("#not-run pre").splitlines() == [
             f"cachetool {command} --dataset idle --erf 11" for command in ("ablate", "classes", "rsa", "mirc")
         ]

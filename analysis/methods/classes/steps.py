@@ -7,7 +7,7 @@ from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.trials import TrialsResult, by_source, widest
 from followup.steps import REPEATS, condition_step, fit_notes_of
@@ -18,21 +18,10 @@ GROUP_SIZE = 20
 
 @dataclass(frozen=True)
 class Sensitivity(TrialsResult):
-    kind = command = "classes"
-    sections = (
-        Section(21, "classes", "The most and least sensitive classes", "2a, 2b"),
-        Section(22, "ratios", "Scrambling ratios", "2c"),
-        Section(23, "overlaps", "Classes that sources agree on", "2d"),
-        Section(24, "f1-reference", "What a wider field gives each class", "2e"),
-        Section(25, "f1-followup", "What a follow-up gives each class", "2f"),
-    )
+    kind = "classes"
     min_f1: float = MIN_F1
     count: int = GROUP_SIZE
     repeats: int = REPEATS
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments | {"min_f1": self.min_f1, "count": self.count}
 
     @cached_property
     def scored(self) -> list[list[Step]]:

@@ -6,11 +6,11 @@ from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import ImageSet
 from cache_tool.experiments.networks import NetworksResult
-from cache_tool.experiments.trials import title_of, trial_arguments
+from cache_tool.experiments.trials import title_of
 from followup.steps import FollowUp, fit_notes_of
 
 
@@ -18,9 +18,8 @@ from followup.steps import FollowUp, fit_notes_of
 class Evidence(NetworksResult):
     """Of whole networks, or else of follow-ups."""
 
-    kind = command = "evidence"
+    kind = "evidence"
     on_device = True
-    sections = (Section(6, "evidence", "Where the evidence for a class lies", optional=True),)
 
     followups: tuple[FollowUp, ...]
     image: ImageSet
@@ -40,16 +39,6 @@ class Evidence(NetworksResult):
     @property
     def spec(self) -> dict[str, Any]:
         return {"inputs": [network.spec for network in self.networks], "class": self.class_}
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        trials = [one.trial for one in self.followups]
-        named = trial_arguments(trials) | {"condition": self.followups[0].variant} if trials else super().arguments
-        return {"": self.image.name} | named | {"class": self.class_ or ""}
-
-    @property
-    def topic(self) -> str:
-        return f"{self.class_} {bool(self.followups)}"
 
     @property
     def cost(self) -> Cost:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import ImageSet
@@ -144,20 +144,9 @@ class _Pictured(TrialsResult):
 class Mircs(_Pictured):
     kind = "mircs"
     revision = 2
-    command = "mirc"
-    sections = (
-        Section(41, "mirc-gallery", "Minimal recognisable configurations", "4b"),
-        Section(42, "mirc-levels", "How small a patch suffices", "4c to 4e"),
-        Section(43, "clusters", "What a class's MIRCs show", "A.3"),
-    )
     on_device = True
     images: int
     clusters: tuple[Clusters, ...] = ()
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        search = {"models": ",".join(self.models), "limit": self.images, "max_boxes": self.max_boxes}
-        return super().arguments | search | {"class": self.clusters[0].name if self.clusters else ""}
 
     @cached_property
     def depths(self) -> list[Depths]:
@@ -190,8 +179,6 @@ class Explanation(_Pictured):
 
     kind = "explanations"
     revision = 2
-    command = "mirc"
-    sections = (Section(7, "mirc-image", "The smallest crops of one image", optional=True),)
     on_device = True
     file: str
     digest: str
@@ -205,15 +192,6 @@ class Explanation(_Pictured):
     @property
     def spec(self) -> dict[str, Any]:
         return super().spec | {"name": Path(self.file).name, "digest": self.digest, "label": self.label}
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        search = {"models": ",".join(self.models), "max_boxes": self.max_boxes, "class": self.class_}
-        return super().arguments | search | {"image": Path(self.file).name}
-
-    @property
-    def topic(self) -> str:
-        return f"{self.digest} {self.label}"
 
     @property
     def cost(self) -> Cost:
@@ -239,7 +217,7 @@ class Explanation(_Pictured):
 class NetworkMircs(NetworksResult):
     """The same under the networks' own heads."""
 
-    kind, command, sections = Explanation.kind, Explanation.command, Explanation.sections
+    kind = Explanation.kind
     on_device = True
 
     image: ImageSet
@@ -257,14 +235,6 @@ class NetworkMircs(NetworksResult):
     @property
     def spec(self) -> dict[str, Any]:
         return {"inputs": [one.spec for one in self.networks], "class": self.class_, "max_boxes": self.max_boxes}
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return super().arguments | {"image": self.image.name, "class": self.class_ or "", "max_boxes": self.max_boxes}
-
-    @property
-    def topic(self) -> str:
-        return str(self.class_)
 
     @property
     def cost(self) -> Cost:

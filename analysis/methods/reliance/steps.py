@@ -6,7 +6,7 @@ from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import ImageSet
 from cache_tool.experiments.networks import Network, NetworksResult
@@ -71,22 +71,13 @@ class Scrambled(NetworksResult):
         ]
 
     @property
-    def arguments(self) -> dict[str, Any]:
-        own = {"layer": ",".join(self.layers or ()), "grid": ",".join(map(str, self.grids)), "repeats": self.repeats}
-        return super().arguments | (own | {"permutation_seed": self.seed or ""} if self.grids else {})
-
-    @property
     def cost(self) -> Cost:
         return Cost(3, 5e5)
 
 
 @dataclass(frozen=True)
 class Reliance(Scrambled):
-    kind = command = "reliance"
-    sections = (
-        Section(1, "reliance", "Its predictions under scrambling", optional=True),
-        Section(2, "reliance-classes", "The same for each class", optional=True),
-    )
+    kind = "reliance"
 
     images: ImageSet
 
@@ -97,10 +88,6 @@ class Reliance(Scrambled):
     @property
     def parents(self) -> Sequence[Step]:
         return (self.images, *self.decisions(self.images))
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {"": self.images.name} | super().arguments
 
     def compute(self, job: Job) -> Summary:
         from analysis.methods.reliance.summary import summarise

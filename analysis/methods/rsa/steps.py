@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from analysis.methods.classes.steps import MIN_F1, Sensitivity
-from analysis.methods.rsa import READINGS, STIMULI
+from analysis.methods.rsa import STIMULI
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Cost, Section, Step
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
@@ -20,7 +20,6 @@ from cache_tool.experiments.networks import Network
 from cache_tool.experiments.trials import TrialsResult, by_source, widest
 from cache_tool.images.listing import Files
 from cache_tool.recipe import Preprocessing
-from cache_tool.sources.source import joined_arguments
 from cache_tool.system.files import checksum
 from followup.steps import FollowUp, base_condition, fit_notes_of
 
@@ -196,22 +195,15 @@ class Reference:
 
 @dataclass(frozen=True)
 class Similarity(TrialsResult):
-    kind = command = "rsa"
+    kind = "rsa"
     revision = 2
-    sections = (
-        Section(31, "trajectories", "Representations, layer by layer", "3a"),
-        Section(32, "rdms", "RDMs of the last layers", "3c"),
-        Section(33, "explained", "Likeness to the widest source", "3d to 3f"),
-        Section(34, "contrast", "Likeness on sensitive and insensitive classes", "3g"),
-        Section(35, "reference", "Match to your RDMs", optional=True),
-    )
     stimuli: Stimuli
     followups: bool = True
     min_f1: float = MIN_F1
     references: tuple[Reference, ...] = ()
     method: str = "pearson"
     networks: tuple[NetworkRdms, ...] = ()
-    subjects: str = ""  # How references are grouped. Empty in what version 0.1.0 stored, which had no tests.
+    subjects: str = ""  # How references are grouped.
     only: tuple[str, ...] = ()
     values: str = "auto"
     numbers: str = "auto"
@@ -220,31 +212,11 @@ class Similarity(TrialsResult):
     def title(self) -> str:
         return super().title if self.trials else ",".join(rdms.title for rdms in self.networks)
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        sample: dict[str, Any] = {"classes": self.stimuli.classes, "per_class": self.stimuli.per_class}
-        sample |= {"min_f1": self.min_f1} if self.contrasted else {}
-        shown = {"stimuli": Path(self.stimuli.folder).name} if self.stimuli.files else sample
-        scoring = {"method": self.method, "reference": [Path(file.path).name for file in self.references]}
-        scoring |= {name: getattr(self, name).replace("auto", "") for name in READINGS} | {"only": ",".join(self.only)}
-        networks = [rdms.network.weights.arguments | {"layer": ",".join(rdms.layers)} for rdms in self.networks]
-        return (
-            (super().arguments if self.trials else {})
-            | joined_arguments(networks)
-            | shown
-            | {"followups": self.followups and ""}
-            | (scoring if self.references else {})
-        )
-
-    @property
-    def topic(self) -> str:
-        return " ".join(self.spec["references"])
-
     @cached_property
     def models(self) -> list[Rdms]:
         kinds = ("all", "followup") if self.followups else ("all",)
         return [
-            Rdms(trial, self.stimuli, layers, bool(self.subjects) and layers == "all")
+            Rdms(trial, self.stimuli, layers, bool(self.references) and layers == "all")
             for trial in self.trials
             for layers in kinds
         ]
@@ -269,10 +241,9 @@ class Similarity(TrialsResult):
 
     @property
     def spec(self) -> dict[str, Any]:
-        scored = [self.method, *(reference.digest for reference in self.references)] if self.references else []
-        scored += [self.subjects, *self.only, *(Path(file.path).stem for file in self.references)] * bool(self.subjects)
-        scored += [self.values, self.numbers] * bool(self.references)
-        return {"sources": list(by_source(self.trials)), "references": scored}
+        files = [(Path(reference.path).stem, reference.digest) for reference in self.references]
+        scoring = [files, self.method, self.subjects, self.only, self.values, self.numbers]
+        return {"sources": list(by_source(self.trials)), "references": scoring if files else []}
 
     @property
     def cost(self) -> Cost:

@@ -10,7 +10,7 @@ from analysis.methods.reliance.steps import Decisions, Scrambled
 from analysis.methods.shape.categories import LABELS
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.artifacts.step import Section, Step
+from cache_tool.artifacts.step import Step
 from cache_tool.data.catalogue import SHAPE_TESTS
 from cache_tool.data.steps import ImageSet
 from cache_tool.errors import CachetoolError
@@ -19,12 +19,7 @@ from cache_tool.system.files import checksum
 
 @dataclass(frozen=True)
 class ShapeTests(Scrambled):
-    kind = command = "shape"
-    sections = (
-        Section(3, "shape-bias", "Shape or texture", optional=True),
-        Section(4, "shape-tests", "Edges, silhouettes, and errors like people's", optional=True),
-        Section(5, "shape-scrambled", "Where the shape decisions come from", optional=True),
-    )
+    kind = "shape"
 
     images: tuple[ImageSet, ...]  # For each test.
     trials: tuple[tuple[tuple[str, str], ...], ...]  # For each test, each person's file and its checksum.
