@@ -47,8 +47,9 @@ def write_output(
                 if path.is_dir() and not (work / "new").is_dir():
                     raise InputError(f"--output {output} is a folder. Give another name.")
                 if not (ours or replace or content == present):
+                    named = output if output.parent == workspace.path else f"--output {output}"
                     raise InputError(
-                        f"{output} was edited, or this workspace has no record of writing it, so it is left as it is. "
+                        f"{named} was edited, or this workspace has no record of writing it, so it is left as it is. "
                         "Move it, or add --replace to overwrite it. The results are stored, and are not computed again."
                     )
                 _swap(work, path)

@@ -124,7 +124,8 @@ def _set_aside(workspace: Workspace, folder: Path) -> str:
             lineage = json.loads((folder / MANIFEST).read_bytes())["lineage"]
     bad = {name for name, digest in listed["files"].items() if not _matches(folder / name, digest)}
     weights = listed["files"].get(WEIGHTS) or workspace.weights(id_of(folder))
-    trained, draft = _matches(folder / WEIGHTS, weights), workspace.draft(id_of(folder))
+    trained = folder.parent.name != "pretrained" and _matches(folder / WEIGHTS, weights)
+    draft = workspace.draft(id_of(folder))
     _salvage(workspace, folder, lineage, weights, bad)
     # Only a bulky kind's parts are left to the draft, since nothing ever frees the space of what is kept.
     drafted = {name for name in listed["files"] if folder.parent.name in BULKY and (draft / name).exists()}

@@ -33,7 +33,7 @@ class Own(nn.Module):
         return self.out(self.gain * self.hidden(images).tanh())
 '''
 HARMLESS = [
-    ("A docstring", "Other words"),
+    ("A docstring", "Words"),
     ("Own", "Mine"),
     ("gain", "scale"),
     ("f.out", "f.last"),
