@@ -57,7 +57,7 @@ class Pretrained(Origin, Step):
         if lacking and checkpoint.is_file() and checksum(checkpoint)[:16] == self.identity:
             return assemble(self, *fetch(self))
         self.refuse_random_parts(artifact)
-        return assemble(self, restore(self, artifact.file), settings, artifact.path)
+        return assemble(self, restore(self, settings, artifact.file), settings, artifact.path)
 
     def refuse_random_parts(self, artifact: Artifact) -> None:
         """Version 0.2.0 stored whatever transformers filled in. Loading the model again tells whether that matters."""

@@ -120,6 +120,7 @@ def _input_settings(library: Any, origin: Origin) -> Settings:
 
 def fetch(origin: Origin) -> tuple[nn.Module, Settings]:
     """The whole model, and the settings of its input."""
+    origin.require_unchanged()
     with quiet_transformers() as library:
         origin = origin if origin.in_folder or origin.commit else replace(origin, commit=find_commit(origin))
         loader, settings = _loader(library, origin), _input_settings(library, origin)

@@ -3,7 +3,7 @@
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,10 +18,11 @@ from cache_tool.loading.declarations import declared_by
 from cache_tool.loading.inputs import PLAIN, library_models, timm_settings
 from cache_tool.loading.origin import Origin, Settings
 from cache_tool.networks.normalised import Normalised
-from cache_tool.networks.weights import clone, load_state, save_weights, seeded
+from cache_tool.networks.weights import clone, load_state, seeded, serialise
 from cache_tool.recipe import Preprocessing
-from cache_tool.system.files import WEIGHTS, checksum
+from cache_tool.system.files import WEIGHTS, write_whole
 
+_CLASSIFIER = "classifier.safetensors"
 _TRANSFORMING = ("googlenet", "inception_v3")  # With their published weights, these normalise their input again.
 
 
@@ -140,8 +141,7 @@ def fetch(origin: Origin) -> tuple[nn.Module, Settings]:
             model, settings = hugging_face.fetch(origin)
     else:
         checkpoint = Path(origin.file) if origin.file and origin.library != "own" else None
-        if checkpoint and checksum(checkpoint)[:16] != origin.identity:
-            raise InputError(f"{origin.file} has changed. Repeat the command.")
+        origin.require_unchanged()
         model = _create(origin, download=not checkpoint)
         unloaded = load_checkpoint(model, checkpoint, origin.weights_key) if checkpoint else ()
         settings = {"unloaded": unloaded} | _library_settings(origin, model)
@@ -159,20 +159,30 @@ def store(origin: Origin, folder: Path) -> Settings:
     if origin.library == "hf":
         with _downloading(origin):
             hugging_face.store(origin, model, folder)
-    else:
-        save_weights(model, folder)
-        if origin.in_folder:
-            shutil.copyfile(Path(origin.name, "config.json"), folder / "config.json")
+        return settings
+    state = model.state_dict()
+    if origin.file and origin.library != "own":
+        # A classifier of another size goes apart, so that WEIGHTS has the bytes that older results record as theirs.
+        usual = _create(origin, download=False).state_dict()
+        if resized := {name: tensor for name, tensor in state.items() if tensor.shape != usual[name].shape}:
+            write_whole(folder / _CLASSIFIER, serialise(resized))
+            state.update({name: usual[name] for name in resized})
+            settings["resized"] = True
+    write_whole(folder / WEIGHTS, serialise(state))
+    if origin.in_folder:
+        shutil.copyfile(Path(origin.name, "config.json"), folder / "config.json")
     return settings
 
 
-def restore(origin: Origin, file: Callable[[str], Path]) -> nn.Module:
+def restore(origin: Origin, settings: Settings, file: Callable[[str], Path]) -> nn.Module:
     """The model that ``fetch`` gave, from what ``store`` wrote. ``file`` gives the path of a file's name."""
     if origin.library == "hf":
         return hugging_face.restore(file)
     folder = file("config.json").parent if origin.in_folder else None
     model, state = _create(origin, download=False, stored=folder), load_file(file(WEIGHTS))
-    fit_classifiers(model, state)
+    if settings.get("resized"):
+        state |= load_file(file(_CLASSIFIER))
+        fit_classifiers(model, state)
     load_state(model, state)
     return model
 
@@ -181,7 +191,8 @@ def assemble(origin: Origin, model: nn.Module, settings: Settings, stored: Path 
     """A fetched or restored model behind its normalisation, with what its library declares."""
     unloaded = tuple(settings.get("unloaded", ()))
     if origin.library == "hf":
-        model, declared = hugging_face.image_side(origin, model, unloaded, stored)
+        pinned = replace(origin, commit=settings.get("commit", ""))
+        model, declared = hugging_face.image_side(pinned, model, unloaded, stored)
     else:
         declared = declared_by(origin, model, library_models(model), unloaded)
     return Normalised(model, settings["mean"], settings["std"], declared, settings.get("colours", "rgb")).eval()

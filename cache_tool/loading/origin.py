@@ -66,6 +66,13 @@ class Origin:
         name, _, revision = (self.name, "", "") if self.in_folder else self.name.partition("@")
         return name, self.commit or revision or None
 
+    def require_unchanged(self) -> None:
+        """Refuse a checkpoint or a folder whose content is no longer what ``identity`` stands for."""
+        if self.library != "own" and self.identity:
+            path = Path(self.file or self.name)
+            if (checksum(path)[:16] if self.file else _folder_identity(path)) != self.identity:
+                raise InputError(f"{path} has changed. Repeat the command.")
+
 
 def _numbers(option: str, given: Any, low: float) -> tuple[float, ...]:
     """One number for each colour."""
@@ -109,12 +116,11 @@ def _folder_identity(folder: Path) -> str:
     if (folder / ADAPTER).exists():
         refuse_adapter(str(folder))
     files = sorted(filter(Path.is_file, folder.glob("*")))
-    # A file that timm would load under any name has one of the last suffixes.
     read = [file for file in files if file.suffix in (".json", ".safetensors") or "model" in file.name]
-    if not any(file.suffix != ".json" for file in read):
+    if all(file.suffix == ".json" for file in read):  # timm then loads weights of any name.
         read += [file for file in files if file.suffix in (".pth", ".pt", ".bin")]
     if not read:
-        raise InputError(f"--backbone names the folder {folder}, which holds no model.")
+        raise InputError(f"--backbone names {folder}, and no model is there.")
     return fingerprint([checksum(file) for file in read])
 
 

@@ -100,6 +100,13 @@ def test_a_librarys_parts_without_its_normalisation_need_the_users_word(workspac
     assert source(workspace, make, "0", mean=0, std=1).preprocessing.size == 32
 
 
+def test_each_fit_has_a_cache_of_its_own(workspace, photos):
+    caches = [
+        cache_tool.extract(workspace, "p", backbone=small, layer="features", fit=fit) for fit in ("pad", "squash")
+    ]
+    assert caches[0].path != caches[1].path
+
+
 def test_mean_std_crop_and_size_are_in_the_key(workspace, photos):
     def model(**changes):
         torch.manual_seed(0)

@@ -24,7 +24,7 @@ from cache_tool.images.transform import Transform
 from cache_tool.loading import libraries
 from cache_tool.loading.backbone import load_backbone
 from cache_tool.loading.origin import parse_origin
-from cache_tool.networks.weights import clone, save_weights
+from cache_tool.networks.weights import clone, save_weights, seeded
 from cache_tool.recipe import PRESETS
 
 TINY = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
@@ -251,6 +251,14 @@ def test_a_pooler_without_weights_gives_way_to_the_class_token(workspace, tmp_pa
     assert_close(output(both_ways(workspace, saved(tmp_path / "m", model))), model(pixels())[0][:, 0])
 
 
+def test_a_folder_that_has_changed_is_not_stored_under_its_old_key(workspace, tmp_path):
+    step = opened(workspace, saved(tmp_path / "m", hf.ViTModel(hf.ViTConfig(**VISION))))
+    shutil.rmtree(workspace.get(step).path)
+    saved(tmp_path / "m", hf.ViTModel(hf.ViTConfig(**VISION)))
+    with pytest.raises(InputError, match="has changed"):
+        step.network(workspace)
+
+
 def test_an_adapter_is_refused(tmp_path):
     backbone = saved(tmp_path, hf.ViTModel(hf.ViTConfig(**VISION)))
     (tmp_path / "adapter_config.json").write_text("{}")
@@ -295,14 +303,23 @@ def test_a_checkpoint_brings_its_own_number_of_classes(workspace, tmp_path, back
 
 def test_a_classifier_that_an_earlier_version_left_out_is_read_from_the_checkpoint(workspace, tmp_path, monkeypatch):
     def store_without_head(origin, folder):
-        save_weights(timm.create_model("test_resnet"), folder)
+        with seeded():
+            usual = timm.create_model("test_resnet")
+        usual.load_state_dict({key: value for key, value in model.state_dict().items() if "fc." not in key}, False)
+        save_weights(usual, folder)
         return {"unloaded": ["fc."], "mean": [0], "std": [1], "preprocessing": None}
 
     model = timm.create_model("test_resnet", num_classes=7)
     torch.save(model.state_dict(), tmp_path / "w.pt")
     monkeypatch.setattr(libraries, "store", store_without_head)
-    network = opened(workspace, "timm:test_resnet", weights=tmp_path / "w.pt").network(workspace)
-    assert network.declared.classifier and network.model.fc.weight.equal(model.fc.weight)
+    step = opened(workspace, "timm:test_resnet", weights=tmp_path / "w.pt")
+    earlier = workspace.get(step)
+    monkeypatch.undo()
+    for _ in ("as it was stored", "stored again, which must leave its results current"):
+        network = step.network(workspace)
+        assert network.declared.classifier and network.model.fc.weight.equal(model.fc.weight)
+        assert workspace.get(step).manifest["weights"] == earlier.manifest["weights"]
+        shutil.rmtree(workspace.get(step).path)
 
 
 def test_googlenets_checkpoint_needs_its_input_transform_stated_and_no_auxiliary_heads(tmp_path):
