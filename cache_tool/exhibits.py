@@ -34,13 +34,13 @@ class Exhibits:
         write_csv(self._folder / f"{stem}.csv", rows)
         if figure is not None:
             save_figure(figure, self._folder, stem)
-        caption = " ".join([caption, *self._cautions])
+        caption = " ".join([caption, *([] if self.listed else self._cautions)])
         self.listed.append({"name": name, "stem": stem, "caption": caption, "drawn": figure is not None})
 
 
 @contextmanager
 def exhibiting(folder: Path, cautions: Sequence[str] = ()) -> Iterator[Exhibits]:
-    """``cautions`` end every caption."""
+    """``cautions`` end the first caption."""
     exhibits = Exhibits(folder, cautions)
     with styled():
         yield exhibits

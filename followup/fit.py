@@ -1,41 +1,26 @@
-"""Whether a follow-up has fitted its training images. No torch or numpy."""
+"""Whether a follow-up's training had levelled off when it ended. No torch or numpy."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
+from statistics import fmean
 
 from cache_tool.errors import some_of
+from cache_tool.tables import Rows
 
-FITTED = 0.9  # The balanced accuracy on its own training images from which a follow-up counts as fitted.
-UNFITTED = "†"  # Marks the others in tables.
-
-
-class Trained(Protocol):
-    """A trained follow-up, stored or in memory."""
-
-    @property
-    def summary(self) -> dict[str, Any]: ...
+# On sketches, the loss of follow-ups of 15 epochs fell by up to 3% at the end. With 3 epochs it fell by 7% to 14%,
+# and they scored 2 to 8 points less.
+LEVEL = 0.05
+UNFITTED = "†"  # Marks in tables the follow-ups that had not levelled off.
 
 
-def fitted(followup: Trained) -> bool:
-    return followup.summary.get("train_accuracy", 1) >= FITTED
+def levelled_off(curve: Rows) -> bool:
+    """Whether the loss in the last fifth of the epochs is below the fifth before by under 5% of the first epoch's."""
+    losses = [point["loss"] for point in curve]
+    fifth = max(1, len(losses) // 5)
+    return len(losses) > 1 and fmean(losses[-2 * fifth : -fifth]) - fmean(losses[-fifth:]) <= LEVEL * losses[0]
 
 
-def fit_columns(followup: Trained) -> dict[str, Any]:
-    return {"train_accuracy": followup.summary.get("train_accuracy"), "fitted": fitted(followup)}
-
-
-def fit_notes(followups: Iterable[tuple[str, Trained]]) -> list[str]:
-    """A sentence that names the follow-ups that have not fitted, if there are any."""
-    scores: dict[str, list[float]] = {}
-    for name, followup in followups:
-        if not fitted(followup):
-            scores.setdefault(name, []).append(followup.summary["train_accuracy"])
-    if not scores:
-        return []
-    named = [f"{name} ({int(100 * min(accuracies))}%)" for name, accuracies in scores.items()]
-    listing = some_of(named, 8)
-    return [
-        f"{UNFITTED} Not fitted, with under {FITTED:.0%} of their training images right: {listing}. Either their "
-        "input holds too little information, or they need more --epochs or another --learning-rate, which may change "
-        "a comparison."
-    ]
+def fit_notes(unfitted: Iterable[str]) -> list[str]:
+    """A sentence that names the follow-ups that had not levelled off, if there are any."""
+    if names := list(dict.fromkeys(unfitted)):
+        return [f"{UNFITTED} Not fitted: {some_of(names, 8)}. The loss had not levelled off, so try more --epochs."]
+    return []

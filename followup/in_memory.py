@@ -17,7 +17,7 @@ from cache_tool.tables import Rows
 from cache_tool.training.loop import CURVE_TEST_IMAGES, fit
 from cache_tool.training.settings import checked_setting, followup_training
 from followup.design import KINDS, Custom, Design
-from followup.fit import fit_notes, fitted
+from followup.fit import fit_notes, levelled_off
 from followup.learners import behind_scramble, fixed_permutation, network_maker, new_learner, new_network
 from followup.maps import MemoryFeed
 from followup.scrambles import Scramble
@@ -132,8 +132,9 @@ def _train(design: Design, feed: MemoryFeed, device: torch.device) -> FittedFoll
     result = FittedFollowUp(summary, [curve], accuracy=scores["accuracy"], network=classifier, classes=feed.classes)
     settings = {name: value for name, value in design.training.options().items() if name != "validation"}
     accuracies = {name: scores.get(name) for name in ("accuracy", "balanced_accuracy", "train_accuracy")}
-    summary["rows"] = [{"scramble": str(design.scramble)} | settings | accuracies | {"fitted": fitted(result)}]
-    summary["notes"] = fit_notes([(design.title, result)])
+    fitted = levelled_off(learner.curve)
+    summary["rows"] = [{"scramble": str(design.scramble)} | settings | accuracies | {"fitted": fitted}]
+    summary["notes"] = fit_notes([] if fitted else [design.title])
     return result
 
 

@@ -18,9 +18,10 @@ from cache_tool.networks.architecture import Load, units_load
 from cache_tool.public import refuse_options
 from cache_tool.sources.source import Source
 from cache_tool.sources.steps import images_scored, training_work
-from cache_tool.tables import Row
+from cache_tool.system.files import CURVE
+from cache_tool.tables import Row, read_numbers
 from followup.design import Custom, Design, followup_units
-from followup.fit import fit_notes, fitted
+from followup.fit import fit_notes, levelled_off
 from followup.scrambles import INTACT, ORDERLESS, Scramble
 
 if TYPE_CHECKING:
@@ -232,8 +233,13 @@ def refuse_unused_settings(options: Mapping[str, Any], steps: Sequence[Step]) ->
         refuse_options(options, "needs a scramble that is drawn at random", ("permutation_seed", "permutation_seeds"))
 
 
+def fitted(followup: Artifact) -> bool:
+    """Whether a stored follow-up had levelled off. One whose learning curve was edited or lost is not flagged."""
+    return bool(followup.fault(CURVE)) or levelled_off(read_numbers(followup.path / CURVE))
+
+
 def fit_notes_of(steps: Iterable[Step], workspace: Workspace) -> list[str]:
     """``fit_notes`` for whichever of the steps are follow-ups or tests of one."""
     followups = {own.id: own for own in map(followup_of, steps) if own}.values()
     found = ((f"{step.trial.source.label} {step.variant}", workspace.find(step)) for step in followups)
-    return fit_notes((name, artifact) for name, artifact in found if artifact)
+    return fit_notes(name for name, artifact in found if artifact and not fitted(artifact))

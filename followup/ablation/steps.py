@@ -12,9 +12,8 @@ from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.trials import TrialsResult, without_controls
 from followup.design import Custom
-from followup.fit import fit_columns
 from followup.scrambles import curve_points
-from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_notes_of, followup_of, tested
+from followup.steps import CONDITIONS, REPEATS, FollowUp, condition_step, fit_notes_of, fitted, followup_of, tested
 
 
 @dataclass(frozen=True)
@@ -64,7 +63,10 @@ class Ablation(TrialsResult):
         for trial, name, step in self.cells:
             source, followup = trial.source, followup_of(step)
             predicted, labels = load_predictions(job.parent(step))
-            fit = fit_columns(job.parent(followup)) if followup else {}
+            fit = {}
+            if followup:
+                trained = job.parent(followup)
+                fit = {"train_accuracy": trained.summary.get("train_accuracy"), "fitted": fitted(trained)}
             runs.append(ConditionRun(source.label, trial.seed, trial.training.seed, name, predicted, fit))
             sources[source.label] = SourceFacts(source.is_control, source.parameters, source.caveat)
         for trial, family, size, step in self.points:

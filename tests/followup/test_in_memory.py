@@ -10,6 +10,7 @@ from torch import nn
 import cache_tool
 import followup
 from cache_tool import CachetoolError, InputError
+from followup.fit import levelled_off
 from tests.kit import TINY
 from tests.pretend import pretend
 
@@ -57,7 +58,7 @@ def test_only_a_followup_that_sees_positions_learns_an_arrangement(scramble, sol
     result = followup.fit_followup(train_maps, names[train_labels], maps, names[labels], scramble=scramble, epochs=12)
     right = np.array(result.classes)[result.network(torch.from_numpy(maps)).argmax(1)] == names[labels]
     assert all(accuracy > 0.9 if solved else accuracy < 0.7 for accuracy in (result.accuracy, right.mean()))
-    assert (result.table["fitted"].item(), result.notes == []) == (solved, solved)
+    assert result.table["fitted"].item() == (result.notes == []) == levelled_off(result.summary["curve"])
     tested = result.plot().axes[0].lines[1].get_ydata()
     assert list(tested) == [100 * point["test_accuracy"] for point in result.summary["curve"]] and len(tested) == 12
 

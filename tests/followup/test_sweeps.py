@@ -16,6 +16,7 @@ from cache_tool import Artifact, CachetoolError, InputError
 from cache_tool.recipe import PRESETS, make_recipe
 from cache_tool.training.learner import Learner
 from cache_tool.training.settings import followup_training
+from followup.fit import levelled_off
 from followup.networks import Shuffle
 from tests.kit import run, run_json
 
@@ -117,7 +118,21 @@ def test_defaults_are_the_recipes_unless_it_gives_few_steps():
     assert (few.batch, few.epochs) == (16, 20)
 
 
-def test_a_followup_that_has_not_fitted_is_flagged_wherever_it_is_compared(trained):
+@pytest.mark.parametrize(
+    ("losses", "level"),
+    [
+        ([2.0, 1.6, 1.4], False),
+        (np.linspace(2, 0.5, 20), False),
+        ([2.0], False),
+        ([2.2, 2.0, 1.8, 1.75, 1.76, 1.74], True),  # It has learned the little that its input holds.
+        (2 * 0.5 ** np.arange(15), True),
+    ],
+)
+def test_a_followup_is_fitted_once_its_loss_has_levelled_off_however_high(losses, level):
+    assert levelled_off([{"loss": loss} for loss in losses]) == level
+
+
+def test_a_followup_that_has_not_fitted_is_flagged_once_wherever_it_is_compared(trained):
     assert followup.train_followup(trained, "tiny", optimizer="adamw", epochs=40).summary["notes"] == []
     idle = {"erf": 11, "epochs": 1, "learning_rate": 1e-6}
     for result in (
@@ -128,7 +143,7 @@ def test_a_followup_that_has_not_fitted_is_flagged_wherever_it_is_compared(train
         analysis.mirc(trained, "tiny", models="spatial", limit=2, max_boxes=50, **idle),
     ):
         assert "Not fitted" in result.summary["notes"][-1] and "erf11 spatial" in result.summary["notes"][-1]
-        assert any("Not fitted" in exhibit["caption"] for exhibit in result.read_json("exhibits.json"))
+        assert sum("Not fitted" in exhibit["caption"] for exhibit in result.read_json("exhibits.json")) == 1
     words = ["--erf", 11, "--epochs", 1, "--learning-rate", 1e-6, "--conditions", "base,spatial"]
     assert run(trained, "ablate", "--dataset", "tiny", *words).stdout.count("†") == 3
 

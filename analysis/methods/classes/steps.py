@@ -19,6 +19,7 @@ GROUP_SIZE = 20
 @dataclass(frozen=True)
 class Sensitivity(TrialsResult):
     kind = "classes"
+    revision = 2
     min_f1: float = MIN_F1
     count: int = GROUP_SIZE
     repeats: int = REPEATS
