@@ -73,7 +73,7 @@ class Canvas:
         if not entries:
             return
         if self._ax is not None:
-            self._ax.legend(entries.values(), entries, **{"fontsize": 8} | options)
+            self._ax.legend(entries.values(), entries, **{"fontsize": 8} | options).set_in_layout(False)
         elif below:
             columns = columns if max(map(len, entries)) < 12 else min(columns, 2)
             self.figure.legend(entries.values(), entries, **{"loc": "outside lower center", "ncols": columns} | options)
@@ -86,7 +86,9 @@ class Canvas:
             self.figure.suptitle(text, size=_FONT_SIZE)
         else:
             over: Any = self._ax.title if self._ax.get_title() else "axes fraction"
-            self._ax.annotate(text, (0, 1), (0, 6), xycoords=("axes fraction", over), textcoords="offset points")
+            place: Any = {"xy": (0, 1), "xytext": (0, 6), "xycoords": ("axes fraction", over)}
+            self._ax.annotate(" ", **place, textcoords="offset points")  # The layout gives it height, but no width.
+            self._ax.annotate(text, **place, textcoords="offset points", in_layout=False)
 
 
 def _restyle(ax: Axes) -> None:
