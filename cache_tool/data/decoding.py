@@ -1,5 +1,6 @@
 """Decoding and resizing a dataset's images once, into a Zarr store."""
 
+from cache_tool.images.images import Images
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,23 +24,15 @@ from cache_tool.system.threads import in_parallel
 SHARDS_PER_PART = 4
 
 
-def decoded(files: Files, preprocessing: Preprocessing) -> np.ndarray:
-    """(images, resize, resize, 3) uint8, provided that each file is still the one that a key stands for."""
+def stored_images(folder: Path, split: str, index: dict[str, Any]) -> Images:
+    """One split of the decoded images in ``folder``. ``index`` is their dataset's."""
+    columns = index["splits"][split]
+    labels = [index["classes"][label] for label in columns["labels"]]
+    return Images(split, columns["paths"], labels, range(len(labels)), read=partial(_read_stored, folder, split))
 
-    def decode(place: int) -> np.ndarray:
-        path = Path(files.root, files.paths[place])
-        try:
-            content = path.read_bytes()
-        except FileNotFoundError:
-            raise CachetoolError(
-                f"{path} is needed and is gone. Restore it; if a dataset has moved, use `cachetool data add --replace`."
-            ) from None
-        if digest(content) != files.digests[place]:
-            raise CachetoolError(f"{path} changed while the command ran. Repeat the command.")
-        return pictures.decode(content, preprocessing, files.value_range)
 
-    row = np.dtype((np.uint8, (preprocessing.resize, preprocessing.resize, 3)))
-    return np.fromiter(in_parallel(decode, list(range(len(files.paths)))), row, len(files.paths))
+def _read_stored(folder: Path, split: str, rows: list[int], *decoding: Any) -> np.ndarray:
+    return store.ArrayReader(folder, f"{split}/pixels")[np.array(rows, np.int64)]
 
 
 def decode_dataset(
@@ -58,24 +51,23 @@ def decode_dataset(
     for split in SPLITS:
         columns = index["splits"][split]
         paths = [now.get(known, path) for path, known in zip(columns["paths"], columns["digests"], strict=True)]
-        files, count = Files(str(root), paths, columns["digests"], index.get("range", ())), len(paths)
+        files = Images.of_files(name, str(root), paths, columns["digests"], value_range=index.get("range", ()))
         store.create_group(job.folder / split)
-        dimensions = {"image": count, "y": side, "x": side, "colour": 3}
+        dimensions = {"image": len(files), "y": side, "x": side, "colour": 3}
         store.create_array(job.folder / split / "pixels", dimensions, "uint8", shard, [1])
         store.write_array(job.folder / split / "labels", np.array(columns["labels"], np.int64), ["image"])
-        for start in range(0, count, SHARDS_PER_PART * shard):
-            some = files.take(range(count)[start : start + SHARDS_PER_PART * shard])
-            reuse = Reuse.of(earlier, split, start, len(some.paths))
+        for start, some in files.pieces(SHARDS_PER_PART * shard):
+            reuse = Reuse.of(earlier, split, start, len(some))
             parts[f"{split}-{start}"] = partial(_decode_part, some, preprocessing, reuse, split, start)
     job.spread(f"Decoding {name} {side}px", parts)
     return {}
 
 
-def _decode_part(files: Files, preprocessing: Preprocessing, reuse: Reuse, split: str, start: int, job: Job) -> Summary:
+def _decode_part(files: Images, preprocessing: Preprocessing, reuse: Reuse, split: str, start: int, job: Job) -> Summary:
     name = f"{split}/pixels"
     writer = store.ShardWriter(job.folder, name)
-    for first in range(0, len(files.paths), writer.shard_rows):
+    for first in range(0, len(files), writer.shard_rows):
         new, old = reuse.read([name], slice(first, first + writer.shard_rows))
-        (pixels,) = merged(old, new, [decoded(files.take(first + np.flatnonzero(new)), preprocessing)])
+        (pixels,) = merged(old, new, [files.squares(preprocessing, first + np.flatnonzero(new))])
         writer.write(start + first, pixels)
     return {"files": writer.finish()}

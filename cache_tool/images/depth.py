@@ -12,9 +12,13 @@ FILLED = 0.8  # Values that reach this share of their format's range are taken t
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 
+def is_deep_grey(image: Image.Image) -> bool:
+    return image.mode == "F" or image.mode.startswith("I")
+
+
 def is_deep(image: Image.Image) -> bool:
-    """For an image that is not loaded yet."""
-    return image.mode == "F" or image.mode.startswith("I") or _low_byte_tiles(image) is not None
+    """Whether an image that is not loaded yet has more than 8 bits."""
+    return is_deep_grey(image) or _low_byte_tiles(image) is not None
 
 
 def _low_byte_tiles(image: Image.Image) -> list[Any] | None:

@@ -30,23 +30,6 @@ class Entry(NamedTuple):
     group: str = ""
 
 
-class Files(NamedTuple):
-    """Some image files, as they were when they were checked."""
-
-    root: str
-    paths: Sequence[str]
-    digests: Sequence[str]
-    value_range: Sequence[float] = ()  # Black and white in the deep ones.
-
-    def take(self, rows: Collection[int]) -> "Files":
-        return self._replace(paths=[self.paths[n] for n in rows], digests=[self.digests[n] for n in rows])
-
-    def pieces(self, size: int) -> "Iterator[tuple[int, Files]]":
-        """Runs of so many files, each with its first row."""
-        rows = range(len(self.paths))
-        return ((start, self.take(rows[start : start + size])) for start in rows[::size])
-
-
 @dataclass
 class Listing:
     root: Path

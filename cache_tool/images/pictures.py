@@ -1,4 +1,4 @@
-"""One image file to upright RGB pixels, as a viewer would show it."""
+"""One image to upright RGB pixels, as a viewer would show it."""
 
 import io
 import struct
@@ -15,6 +15,7 @@ from cache_tool.system.files import digest
 from cache_tool.system.process import process_wide
 
 MAX_PIXELS = 250_000_000
+LONGEST = 16  # Times its shorter side. Resizing all of a longer image could take gigabytes.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "JPEG2000", "AVIF")
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -33,7 +34,7 @@ _formats = [name for name in FORMATS if name in Image.OPEN]
 
 
 @process_wide
-def _lenient() -> Iterator[None]:
+def lenient() -> Iterator[None]:
     """Our limit on pixels in place of Pillow's, and no warnings of corrupt EXIF, which ImageNet has too."""
     limit = Image.MAX_IMAGE_PIXELS
     Image.MAX_IMAGE_PIXELS = limit and max(limit, MAX_PIXELS)
@@ -76,43 +77,74 @@ def _as_shown(
     return image, extent
 
 
-@_lenient()
+@lenient()
 def decode(content: bytes, preprocessing: Preprocessing, value_range: Sequence[float] = ()) -> np.ndarray:
-    """The image as a square of (resize, resize, 3) uint8. ``value_range`` is black and white in a deep image."""
-    side = preprocessing.resize
+    """A file's image as (resize, resize, 3) uint8. ``value_range`` is black and white in a deep image."""
+    opened = _open(content, preprocessing.resize if preprocessing.square_first else None)
+    return np.asarray(_fitted(*_as_shown(*opened, value_range), preprocessing).convert("RGB"))
+
+
+@lenient()
+def square(image: Image.Image | np.ndarray, preprocessing: Preprocessing, value_range: Sequence[float]) -> np.ndarray:
+    """The same for a PIL image or an (H, W, C) array. Floats that 8 bits cannot hold exactly stay floats."""
+    if isinstance(image, np.ndarray):
+        levels = image if image.dtype == np.uint8 else np.rint(255 * image).astype(np.uint8)
+        if image is not levels and np.abs(255 * image - levels).max() > 1e-3:
+            image = image[..., :3] * image[..., 3:] + 1 - image[..., 3:] if image.shape[2] == 4 else image
+            planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
+            fitted = np.dstack([_fitted(plane, plane.size, preprocessing) for plane in planes]).clip(0, 1)
+            return fitted.repeat(3 // fitted.shape[2], 2)
+        image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
+    values = np.asarray(image) if depth.is_deep_grey(image) else None
+    return np.asarray(_fitted(*_as_shown(image, image.size, values, value_range), preprocessing).convert("RGB"))
+
+
+def stacked(squares: Sequence[np.ndarray], side: int) -> np.ndarray:
+    """One array of them all, which has floats if any of them has."""
+    if any(pixels.dtype != np.uint8 for pixels in squares):
+        squares = [pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels for pixels in squares]
+    return np.stack(squares) if squares else np.empty((0, side, side, 3), np.uint8)
+
+
+def _fitted(image: Image.Image, size: tuple[float, float], preprocessing: Preprocessing) -> Image.Image:
+    """The image as a square of ``resize`` px. ``size`` is its exact one, which for a reduced JPEG is not whole."""
+    (width, height), side, short = size, preprocessing.resize, min(size)
     resample = Image.Resampling[preprocessing.interpolation.upper()]
-    image, (width, height) = _as_shown(*_open(content, side if preprocessing.square_first else None), value_range)
-    short = min(width, height)
     if preprocessing.pad:
-        image = ImageOps.pad(image, (side, side), resample, _edge_colour(image))
-    elif preprocessing.square_first and preprocessing.squash:
-        image = image.resize((side, side), resample, (0, 0, width, height))
-    elif preprocessing.square_first:
+        across, down = (max(1, round(length / max(image.size) * side)) for length in image.size)
+        padded = Image.new(image.mode, (side, side), _edge_colour(image))
+        padded.paste(image.resize((across, down), resample), (round((side - across) / 2), round((side - down) / 2)))
+        return padded
+    if preprocessing.square_first and preprocessing.squash:
+        return image.resize((side, side), resample, (0, 0, width, height))
+    if preprocessing.square_first:
         left, top = (width - short) / 2, (height - short) / 2
-        image = image.resize((side, side), resample, (left, top, left + short, top + short))
-    else:  # The pixels of torchvision's Resize and CenterCrop, which is also what timm uses.
-        across, down = (side if preprocessing.squash else int(side * length / short) for length in (width, height))
-        left, top = (preprocessing.start(n) - preprocessing.margin for n in (across, down))
-        resize = _resize_tensor if preprocessing.transformers else Image.Image.resize
-        image = resize(image, (across, down), resample).crop((left, top, left + side, top + side))
-    return np.asarray(image.convert("RGB"))
+        return image.resize((side, side), resample, (left, top, left + short, top + short))
+    # The pixels of torchvision's Resize and CenterCrop, which is also what timm uses.
+    across, down = (side if preprocessing.squash else int(side * length / short) for length in size)
+    left, top = (preprocessing.start(length) - preprocessing.margin for length in (across, down))
+    if max(across, down) > LONGEST * side:  # Only what the crop keeps is resized.
+        x, y = width / across, height / down
+        return image.resize((side, side), resample, (x * left, y * top, x * (left + side), y * (top + side)))
+    resize = _resize_tensor if preprocessing.transformers else Image.Image.resize
+    return resize(image, (across, down), resample).crop((left, top, left + side, top + side))
 
 
 def _resize_tensor(image: Image.Image, size: tuple[int, int], resample: Image.Resampling) -> Image.Image:
     """It differs from Pillow's in the last bit of some pixels, which moves a late map by over 1%."""
     from torchvision.transforms.v2 import functional
 
-    if resample not in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC):
+    if image.mode == "F" or resample not in (Image.Resampling.BILINEAR, Image.Resampling.BICUBIC):
         return image.resize(size, resample)
     pixels = functional.resize(functional.pil_to_tensor(image.convert("RGB")), [size[1], size[0]], resample.value)
     return Image.fromarray(pixels.permute(1, 2, 0).numpy())
 
 
-def _edge_colour(image: Image.Image) -> tuple[int, ...]:
+def _edge_colour(image: Image.Image) -> Any:
     """The median of the border, so that padding continues a plain background."""
     pixels = np.atleast_3d(np.asarray(image))
     edge = np.concatenate([pixels[0], pixels[-1], pixels[:, 0], pixels[:, -1]])
-    return tuple(np.median(edge, 0).astype(int).tolist())
+    return float(np.median(edge)) if image.mode == "F" else tuple(np.median(edge, 0).astype(int).tolist())
 
 
 def _blankness(image: Image.Image) -> str:
@@ -127,6 +159,13 @@ def _blankness(image: Image.Image) -> str:
     return "centre " * centre + "whole " * (centre and plain(image))
 
 
+def problem(error: Exception, content: bytes) -> str:
+    """Why a file cannot be read, in words."""
+    if isinstance(error, Image.UnidentifiedImageError):
+        return "not in a known image format" if content else "the file is empty"
+    return str(error)
+
+
 class Inspection(NamedTuple):
     digest: str  # Of the file.
     picture: str  # Of its pixels, which finds a copy that was saved with other metadata.
@@ -135,7 +174,7 @@ class Inspection(NamedTuple):
     oddities: str = ""
 
 
-@_lenient()
+@lenient()
 def inspect(path: str) -> Inspection:
     """Read a file to its end, to find out before any training whether it can be used.
 
@@ -154,8 +193,6 @@ def inspect(path: str) -> Inspection:
         picture, oddities = digest(repr(image.size).encode() + pixels), _blankness(image)
         # A phone's JPEG may hold a preview as a second picture.
         oddities += "pages" * (loaded.format != "MPO" and getattr(loaded, "is_animated", False))
-    except Image.UnidentifiedImageError:
-        return Inspection("", "", "not in a known image format" if content else "the file is empty")
     except UNREADABLE as error:
-        return Inspection("", "", str(error))
+        return Inspection("", "", problem(error, content))
     return Inspection(digest(content), picture, "", extent, oddities)

@@ -44,7 +44,7 @@ def _table(path: Path, needed: Sequence[str]) -> tuple[dict[str, int], Lines]:
 
 
 def read_table(path: Path, *, dataset: bool = True) -> Listing:
-    """Unless it is a ``dataset``, labels are optional and splits are ignored."""
+    """Unless it is a ``dataset``, labels are optional, splits are ignored, and every row counts, repeats too."""
     needed = ("path", "label") if dataset else ("path",)
     columns, ((_, header), *rows) = _table(path, needed)
     columns = {name: place for name, place in columns.items() if dataset or name in ("path", "label")}
@@ -70,8 +70,10 @@ def read_table(path: Path, *, dataset: bool = True) -> Listing:
         listed.append(
             (line, Entry(listing.relative(file), row["label"], role(row.get("split", "")) or "", row["group"]))
         )
-    entries: dict[str, tuple[int, Entry]] = {}
-    for (line, _), entry in zip(listed, locate(path, [entry for _, entry in listed]), strict=True):
+    located, entries = locate(path, [entry for _, entry in listed]), dict[str, tuple[int, Entry]]()
+    if not dataset:
+        return Listing(path.parent, "CSV", located)
+    for (line, _), entry in zip(listed, located, strict=True):
         earlier, same = entries.setdefault(entry.path, (line, entry))
         if same != entry:
             raise InputError(f"{path}, line {line} and line {earlier} say different things about {entry.path}.")

@@ -1,15 +1,14 @@
 """A loaded network's preprocessing, for images of the user's own."""
 
-import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from PIL import Image
 from torch import Tensor
 
-from cache_tool.data.centres import centre
-from cache_tool.images.pictures import decode
+from cache_tool.images.gathering import gather_one
+from cache_tool.networks.devices import to_images
 from cache_tool.recipe import Preprocessing
 
 
@@ -21,11 +20,5 @@ class Transform:
     value_range: tuple[float, ...] = ()
 
     def __call__(self, image: str | Path | Image.Image) -> Tensor:
-        if isinstance(image, Image.Image):  # Through a lossless file, so that one decoder serves both.
-            content, plain = io.BytesIO(), image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
-            upright = Image.Exif()
-            upright[0x0112] = image.getexif().get(0x0112, 1)
-            image.save(content, "PNG" if plain else "TIFF", exif=upright, **{"compress_level": 0} if plain else {})
-        data = content.getvalue() if isinstance(image, Image.Image) else Path(image).read_bytes()
-        pixels = centre(decode(data, self.preprocessing, self.value_range), self.preprocessing)
-        return torch.from_numpy(pixels).permute(2, 0, 1) / 255
+        images = replace(gather_one([image]), value_range=self.value_range)
+        return to_images(images.crops(self.preprocessing), torch.device("cpu"))[0]
