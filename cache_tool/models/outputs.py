@@ -1,126 +1,99 @@
-"""Reading layers' outputs in one forward pass, as they are or as maps."""
+"""What a network's output means: which part has the classes' scores, on what scale, and what its classifier reads."""
 
-import copy
-import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from cache_tool.errors import InputError
-from cache_tool.networks.normalised import Normalised
+from cache_tool.errors import InputError, some_of
+from cache_tool.loading.checkpoints import is_inside
+from cache_tool.models.taps import Tap
+from cache_tool.models.tracing import IMAGES, Path, Run, Trace, is_vector
+from cache_tool.networks.normalised import Declared
+
+LOGITS, PROBABILITIES, SIGMOIDS, EMBEDDING = "logits", "probabilities", "sigmoids", "embedding"
+_EMBEDDING_KEYS = ("pooler_output", "image_embeds")  # transformers' own names.
 
 
-def main_tensor(output: Any) -> Tensor | None:
-    """A layer's output, or the first of several."""
-    while isinstance(output, tuple | list | Mapping) and output:
-        output = next(iter(output.values() if isinstance(output, Mapping) else output))
-    return output if isinstance(output, Tensor) else None
+class Output(NamedTuple):
+    path: Path
+    meaning: str
+    size: int  # The numbers that it has for each image.
+    head: Tap | None = None  # The layer whose input is the embedding. Without one, the output itself is.
+    head_gives_logits: bool = False  # Whether that layer's output is the logits, before any softmax or sigmoid.
 
 
-def with_main_tensor(output: Any, tensor: Tensor) -> Any:
-    """The same output, with another tensor in the place of ``main_tensor``."""
-    if isinstance(output, Mapping):
-        changed: Any = copy.copy(output)
-        changed[next(iter(output))] = with_main_tensor(next(iter(output.values())), tensor)
-        return changed
-    if isinstance(output, tuple | list):
-        parts = [with_main_tensor(output[0], tensor), *output[1:]]
-        return getattr(type(output), "_make", type(output))(parts)
-    return tensor
+def _close(first: Tensor, second: Tensor) -> bool:
+    first, second = first.reshape(IMAGES, -1), second.reshape(IMAGES, -1)
+    return first.shape == second.shape and torch.allclose(first, second, rtol=1e-4, atol=1e-6)
 
 
-def as_map(output: Tensor, model: nn.Module) -> Tensor | None:
-    """(N, C, H, W) from channels-first maps, channels-last maps or (N, tokens, C); None for anything else."""
-    if output.ndim == 3:  # Class and register tokens usually come first.
-        tokens = output.shape[1]
-        declared = max(0, tokens - getattr(model, "num_prefix_tokens", 0))
-        side = math.isqrt(declared if math.isqrt(declared) ** 2 == declared else tokens)
-        output = output[:, tokens - side * side :].unflatten(1, (side, side)).permute(0, 3, 1, 2)
-    elif output.ndim == 4:  # The input is square, so the two equal dimensions are the spatial ones.
-        _, first, second, third = output.shape
-        says_last = "NHWC" in str(getattr(model, "output_fmt", ""))
-        if first == second and (second != third or says_last):
-            output = output.permute(0, 3, 1, 2)
-    return output if output.ndim == 4 and output.shape[2] == output.shape[3] > 1 else None
+def _choose(traced: Trace, stated: int, name: str) -> Path:
+    """Of several outputs, the one called logits, or the only vector that no layer reads, or of the stated length."""
+    outputs = {path: output for path, output in traced.outputs.items() if len(output) == IMAGES}
+    if not outputs:
+        raise InputError(f"{name} returns nothing that has a row for each image.")
+    vectors = [path for path, output in outputs.items() if is_vector(output)]
+    read = [run.given for run in traced.runs if run.given is not None]
+    for fits in (
+        lambda path: path[-1:] == ("logits",),
+        lambda path: outputs[path].numel() == IMAGES * stated,
+        lambda path: not any(_close(outputs[path], given) for given in read if given.shape[:1] == (IMAGES,)),
+        lambda path: not any(_is_softmax(outputs[path], outputs[other]) for other in vectors if other != path),
+    ):
+        vectors = list(filter(fits, vectors)) or vectors
+    if len(vectors) > 1:
+        shapes = some_of([f"{'.'.join(map(str, path))} {tuple(outputs[path].shape[1:])}" for path in vectors])
+        raise InputError(
+            f"{name} has several outputs that may be its logits: {shapes}. Name its classes with --classes if only "
+            "one has their number, or wrap it in a module that returns just that one."
+        )
+    return vectors[0] if vectors else next(iter(outputs))
 
 
-class Tap(NamedTuple):
-    """Where to read a network."""
-
-    layer: str
-    step: int = 1  # Which of the layer's runs, counted from 1.
-    sequence_first: bool = False  # Whether its output has the images second.
+def _is_softmax(output: Tensor, logits: Tensor) -> bool:
+    return _close(output, logits.reshape(IMAGES, -1).softmax(1))
 
 
-class _Reached(Exception):
-    pass
+def _is_embedding(values: Tensor, head: Run | None, later: list[Run]) -> bool:
+    """Whether a vector has unit length, or has passed an activation or a map's normalisation after its last layer."""
+    if values.shape[1] == 1:
+        return False
+    if _close(values.norm(dim=1), torch.ones(IMAGES)):
+        return True
+    if head is None:
+        return False
+    if head.made is None:
+        return any("norm" in type(run.module).__name__.lower() for run in later)
+    activations = (torch.relu, torch.tanh, nn.functional.gelu, nn.functional.silu, nn.functional.hardswish)
+    return not _close(values, head.made) and any(_close(values, function(head.made)) for function in activations)
 
 
-class Tapped(nn.Module):
-    """Images to a tuple of several layers' outputs, from one pass that ends at the last of them."""
-
-    def __init__(self, network: Normalised, taps: Sequence[Tap]) -> None:
-        super().__init__()
-        self.network, self.taps = network, taps
-
-    @property
-    def tapped(self) -> list[nn.Module]:
-        return [self.network.model.get_submodule(tap.layer) for tap in self.taps]
-
-    def read(self, place: int, output: Tensor) -> Tensor:
-        """What is kept of one tap's output."""
-        return output
-
-    def outputs(self, images: Tensor, read: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, ...]:
-        kept, runs = dict[int, Tensor](), [0] * len(self.taps)
-
-        def keep(place: int, layer: nn.Module, given: Any, made: Any) -> None:
-            runs[place] += 1
-            if runs[place] == self.taps[place].step and (output := main_tensor(made)) is not None:
-                kept[place] = read(place, output.transpose(0, 1) if self.taps[place].sequence_first else output)
-                if len(kept) == len(self.taps):
-                    raise _Reached
-                kept[place] = kept[place].clone()  # An in-place ReLU may follow.
-
-        with ExitStack() as hooks, suppress(_Reached):
-            for place, layer in enumerate(self.tapped):
-                hooks.enter_context(layer.register_forward_hook(partial(keep, place)))
-            self.network(images)
-        if absent := [tap.layer for place, tap in enumerate(self.taps) if place not in kept]:
-            raise InputError(f"--layer {absent[0]} does not run for every image.")
-        return tuple(kept[place] for place in range(len(kept)))
-
-    def forward(self, images: Tensor) -> Any:
-        return self.outputs(images, self.read)
-
-
-class Cuts(Tapped):
-    """Each output as a map. An order has the token of each position, or is empty if those come in rows."""
-
-    def __init__(self, network: Normalised, taps: Sequence[Tap], orders: Sequence[Sequence[int]]) -> None:
-        super().__init__(network, taps)
-        for place, order in enumerate(orders):
-            self.register_buffer(f"order{place}", torch.tensor(order, dtype=torch.int64), persistent=False)
-
-    def read(self, place: int, output: Tensor) -> Tensor:
-        order = self.get_buffer(f"order{place}")
-        maps = as_map(output[:, order] if len(order) else output, self.network.model)
-        if maps is None:
-            layer = self.taps[place].layer
-            raise InputError(f"--layer {layer} gives no feature map. `cachetool layers` lists those that do.")
-        return maps
-
-
-class Cut(Cuts):
-    """Images to one layer's map."""
-
-    def tokens(self, images: Tensor) -> Tensor:
-        """The layer's output with the images first, and otherwise as it is."""
-        return self.outputs(images, lambda _, output: output)[0]
-
-    def forward(self, images: Tensor) -> Tensor:
-        return super().forward(images)[0]
+def find_output(traced: Trace, declared: Declared, stated: int, name: str) -> Output:
+    """Measure it, unless the library says. ``stated`` is the number of classes that the user has named, if any."""
+    path = _choose(traced, stated, name)
+    output, size = traced.outputs[path], traced.outputs[path].numel() // IMAGES
+    weighted = [run for run in traced.runs if getattr(getattr(run.module, "weight", None), "ndim", 0) > 1]
+    if untrained := [run.tap for run in weighted if is_inside(run.tap.layer, declared.unloaded)]:
+        if declared.classifier is False and any(run.tap == untrained[-1] for run in weighted[-1:]):
+            return Output(path, EMBEDDING, size, untrained[0])
+    if not is_vector(output) or declared.classifier is False or (path and path[-1] in _EMBEDDING_KEYS):
+        return Output(path, EMBEDDING, size)
+    values = output.reshape(IMAGES, -1)
+    if not values.isfinite().all() and (values.isnan().any() or values.max() == torch.inf):
+        raise InputError(f"The output of {name} is not finite. Check its weights.")
+    head = next((run for run in weighted[::-1] if len(run.module.weight) == size), None)  # type: ignore[arg-type]
+    if size > 1 and values.min() >= 0 and _close(values.sum(1), torch.ones(IMAGES)):
+        meaning = PROBABILITIES
+    elif any(_close(values, sigmoid) for sigmoid in traced.sigmoids):
+        meaning = SIGMOIDS
+    elif declared.classifier or stated:
+        meaning = LOGITS
+    else:
+        later = traced.runs[[run is head for run in traced.runs].index(True) + 1 :] if head else []
+        meaning = EMBEDDING if _is_embedding(values, head, later) else LOGITS
+    if meaning == EMBEDDING or head is None:
+        return Output(path, meaning, size)
+    logits = None if head.made is None else head.made.reshape(IMAGES, -1)
+    forms = () if logits is None else (logits.softmax(1), logits.log_softmax(1), logits.sigmoid())
+    return Output(path, meaning, size, head.tap, any(_close(values, form) for form in forms))

@@ -1,5 +1,8 @@
 """Choosing a device, and the precision that is native and safe on it."""
 
+import math
+from contextlib import ExitStack
+from cache_tool.errors import is_out_of_memory
 import gc
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -17,18 +20,21 @@ IMAGE_BYTES = 200e6  # Twice what the widest base's forward pass takes at 224 px
 
 
 @contextmanager
-def computing(name: str) -> Iterator[torch.device]:
+def computing(name: str, gradients: bool = False) -> Iterator[torch.device]:
     """Set torch up for a job, and leave the caller's threads, seeds and flags as they were."""
     device = torch.device(hardware.choose_device(name))
-    if device.type != "cpu":
-        gc.collect()  # An earlier job's tensors may be held by cycles, and would count as taken.
     threads = torch.get_num_threads()
     # A user's lower thread count stands. On a worker it is Dask's, which is 1 whatever the worker's share.
     torch.set_num_threads(hardware.cores() if hardware.sharers else min(threads, hardware.cores()))
     try:
-        seeds = torch.random.fork_rng(devices=[device] if device.type == "cuda" else [])
-        with process.reusing_memory(), seeds, true_float32():
-            yield device
+        with ExitStack() as stack:
+            stack.enter_context(torch.random.fork_rng(devices=[device] if device.type == "cuda" else []))
+            if torch.is_inference_mode_enabled():  # Its tensors could take no part in a gradient.
+                stack.enter_context(torch.inference_mode(False))
+            if torch.is_autocast_enabled(device.type):
+                stack.enter_context(torch.autocast(device.type, enabled=False))
+            with process.reusing_memory(), true_float32(), torch.set_grad_enabled(gradients):
+                yield device
     finally:
         torch.set_num_threads(threads)
 
@@ -56,23 +62,33 @@ def inference_batch(device: torch.device, size: int) -> int:
 
 
 class Shrinking:
-    """A function of batches, which halves them for good when memory runs out. It may give a tuple of tensors."""
+    """A function of batches, which halves them for good when memory runs out. It may give a tuple of tensors.
 
-    def __init__(self, function: Callable[..., Any], batch: int = 1 << 30) -> None:
-        self._function, self.batch = function, batch
+    With ``paired``, it never gets a single image, whose axis a network's ``squeeze()`` would drop.
+    """
 
-    def __call__(self, *given: Tensor) -> Any:
+    def __init__(self, function: Callable[..., Any], batch: int = 1 << 30, paired: bool = False) -> None:
+        self._function, self.batch, self._paired = function, batch, paired
+
+    def _call(self, *given: Any) -> Any:
+        if not self._paired or len(given[0]) > 1:
+            return self._function(*given)
+        made = self._function(*(single[[0, 0]] for single in given))
+        return tuple(pair[:1] for pair in made) if isinstance(made, tuple) else made[:1]
+
+    def __call__(self, *given: Any) -> Any:
+        count = len(given[0])
         while True:
-            pieces = -(-len(given[0]) // self.batch)
+            size = math.ceil(count / math.ceil(count / self.batch))
             try:
-                made = [self._function(*some) for some in zip(*(whole.chunk(pieces) for whole in given), strict=True)]
+                made = [self._call(*(whole[n : n + size] for whole in given)) for n in range(0, count, size)]
                 if len(made) == 1:
                     return made[0]
                 return tuple(map(torch.cat, zip(*made, strict=True))) if isinstance(made[0], tuple) else torch.cat(made)
             except RuntimeError as error:
-                if "out of memory" not in str(error) or min(self.batch, len(given[0])) == 1:
+                if not is_out_of_memory(error) or size == 1:
                     raise
-                self.batch = min(self.batch, len(given[0])) // 2
+                self.batch = size // 2
 
 
 def contiguous_norms(network: nn.Module) -> None:
@@ -97,3 +113,9 @@ def staged(array: np.ndarray, device: torch.device) -> Tensor:
 def send(values: np.ndarray | Tensor, device: torch.device) -> Tensor:
     tensor = staged(values, device) if isinstance(values, np.ndarray) else values
     return tensor.to(device, non_blocking=device.type == "cuda")
+
+
+def to_images(pixels: np.ndarray | Tensor, device: torch.device) -> Tensor:
+    """(N, H, W, 3) uint8, or floats in [0, 1], to channels-last (N, 3, H, W) in [0, 1]."""
+    images = send(pixels, device).permute(0, 3, 1, 2)
+    return images if images.is_floating_point() else images.float().div_(255)

@@ -132,7 +132,10 @@ def packed(network: nn.Module, example: Tensor) -> nn.Module:
             whole = type(owner) is NormalisedConv and isinstance(owner.norm, nn.Identity)
             replaced: Any = owner if whole else layer  # In our own layers, the addition and ReLU are fused too.
             replaced.forward = onednn.packed_forward(layer, whole and owner.relu, owner in inner)
-    return _if_same(_Inferring(*candidate) if isinstance(candidate, Trunk) else candidate, network, example)
+    for trunk in (layer for layer in candidate.modules() if type(layer) is Trunk):
+        if set(getattr(candidate, "tapped", ())).isdisjoint(list(trunk.modules())[1:]):  # Hooks need whole maps.
+            trunk.__class__ = _Inferring
+    return _if_same(candidate, network, example)
 
 
 def freeze(network: nn.Module, example: Tensor) -> nn.Module:

@@ -1,6 +1,6 @@
-"""Running a network again from one of its layers, whatever its ``forward`` looks like.
+"""Changing one layer's output and running the rest of a network, whatever its ``forward`` looks like.
 
-Every module that has ended by then is made to return what it gave the first time, so only the rest computes.
+To resume from that layer, every module that has ended by then is made to return what it gave the first time.
 """
 
 import copy
@@ -11,8 +11,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from cache_tool.models.heads import Logits
-from cache_tool.models.outputs import Tap, main_tensor, with_main_tensor
+from cache_tool.models.taps import Tap, Tapped, main_tensor, with_main_tensor
 
 Call = tuple[nn.Module, int]  # A module, and which of its runs, counted from 1.
 Change = Callable[[Tensor], Tensor]  # Of a layer's output, which has the images first.
@@ -30,7 +29,7 @@ def _cloned(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) else value
 
 
-def calls_until(network: Logits, tap: Tap, example: Tensor) -> list[Call]:
+def calls_until(network: Tapped, tap: Tap, example: Tensor) -> list[Call]:
     """The outermost calls that have ended when the tapped one ends, with that one last."""
     model, runs = network.network.model, Counter[nn.Module]()
     ended: list[list[Call]] = [[]]  # For each call that is under way, those that have ended inside it.
@@ -51,8 +50,8 @@ def calls_until(network: Logits, tap: Tap, example: Tensor) -> list[Call]:
     return found
 
 
-def run_keeping(network: Logits, images: Tensor, calls: set[Call]) -> tuple[Tensor, dict[Call, Any]]:
-    """The logits, and the outputs of those calls."""
+def run_keeping(network: Tapped, images: Tensor, calls: set[Call]) -> tuple[Any, dict[Call, Any]]:
+    """What the network gives, and the outputs of those calls."""
     kept, runs = {}, Counter[nn.Module]()
 
     def keep(layer: nn.Module, given: Any, made: Any) -> None:
@@ -72,8 +71,8 @@ def _changed(output: Any, tap: Tap, change: Change) -> Any:
     return with_main_tensor(output, moved)
 
 
-def run_changed(network: Logits, images: Tensor, tap: Tap, change: Change) -> Tensor:
-    """The plain way: the whole network, with a hook."""
+def run_changed(network: Tapped, images: Tensor, tap: Tap, change: Change) -> Any:
+    """Run the whole network, with a hook that changes the tapped output."""
     runs = iter(range(1, 1 << 30))
     layer = network.network.model.get_submodule(tap.layer)
     with layer.register_forward_hook(lambda *call: _changed(call[2], tap, change) if next(runs) == tap.step else None):
@@ -83,18 +82,18 @@ def run_changed(network: Logits, images: Tensor, tap: Tap, change: Change) -> Te
 @contextmanager
 def _answering(layer: nn.Module, outputs: deque[Any]) -> Iterator[None]:
     """Its first calls return the ``outputs``."""
-    own, forward = vars(layer).get("forward"), layer.forward
+    replaced, forward = vars(layer).get("forward"), layer.forward
     layer.forward = lambda *given, **named: outputs.popleft() if outputs else forward(*given, **named)
     try:
         yield
     finally:
         del layer.forward
-        vars(layer).update({"forward": own} if own else {})
+        vars(layer).update({"forward": replaced} if replaced else {})
 
 
 def resume(
-    network: Logits, images: Tensor, tap: Tap, change: Change, calls: list[Call], kept: dict[Call, Any]
-) -> Tensor:
+    network: Tapped, images: Tensor, tap: Tap, change: Change, calls: list[Call], kept: dict[Call, Any]
+) -> Any:
     """The same as ``run_changed``, from what ``run_keeping`` has kept of the tap's ``calls_until``."""
     answers: dict[nn.Module, deque[Any]] = {}
     for call in calls:

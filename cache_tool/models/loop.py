@@ -1,0 +1,121 @@
+"""The one loop that runs a model over images: it prefetches, fits batches to the device and reports progress."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cache_tool import progress
+from cache_tool.errors import CachetoolError, some_of
+from cache_tool.images.images import Images
+from cache_tool.models.probes import picture_kinds
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, send, staged, to_images
+from cache_tool.recipe import Preprocessing
+from cache_tool.system.threads import prefetch
+
+DECODED_TOGETHER = 32
+
+
+@dataclass(frozen=True)
+class Batch:
+    images: Tensor  # (N, 3, size, size) RGB in [0, 1], on the device.
+    pictures: np.ndarray  # Their ``picture_ids``.
+    kinds: np.ndarray  # Their ``picture_kinds``.
+
+    def __len__(self) -> int:
+        return len(self.pictures)
+
+    def __getitem__(self, rows: slice | list[int]) -> "Batch":
+        chosen = rows if isinstance(rows, slice) else send(np.array(rows), self.images.device)
+        return Batch(self.images[chosen], self.pictures[rows], self.kinds[rows])
+
+
+class Measurer:
+    """What is computed from each image. ``measure`` gives a tensor for each of the ``names``, with the images first.
+
+    ``facts`` are plain values that say what those tensors hold. ``passes`` counts the forward passes for one image.
+    """
+
+    def __init__(
+        self, model: Any, names: Sequence[str], measure: Callable[[Batch], tuple[Tensor, ...]],
+        facts: Mapping[str, Any] | None = None, passes: int = 1,
+    ) -> None:  # fmt: skip
+        self.model, self.names, self.facts, self.passes = model, list(names), dict(facts or {}), passes
+        with computing(model.device) as device:
+            self.measure = Shrinking(measure, inference_batch(device, model.preprocessing.size), model.paired)
+
+
+class Measured(NamedTuple):
+    """What a measurer gave for some images, in memory or in a store that is indexed like an array."""
+
+    arrays: Mapping[str, Any]  # float32, with a row for each image.
+    pictures: np.ndarray
+    facts: Mapping[str, Any]
+
+
+def picture_ids(pixels: np.ndarray) -> np.ndarray:
+    """A number for each (H, W, 3) picture that depends on its pixels alone. That of a blank picture is negative."""
+    levels = pixels if pixels.dtype == np.uint8 else np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)
+    ids = np.array([int.from_bytes(hashlib.sha256(picture.tobytes()).digest()[:7]) + 1 for picture in levels], np.int64)
+    plain = np.ptp(levels[:, ::8, ::8], axis=(1, 2)).max(1, initial=0) <= 2
+    plain[plain] = np.ptp(levels[plain], axis=(1, 2)).max(1, initial=0) <= 2
+    return np.where(plain, -ids, ids)
+
+
+def picture_notes(images: Images, pictures: np.ndarray) -> list[str]:
+    """Sentences that name the pictures that reach a model blank, and different files that reach it the same."""
+    first, notes = dict[int, str](), []
+    pairs = dict.fromkeys(zip(pictures.tolist(), images.paths, strict=True))
+    if blank := [path for picture, path in pairs if picture < 0]:
+        notes.append(
+            f"Images of {images.name} that reach the network blank ({len(blank):,}): {some_of(blank)}. "
+            "Transparent areas become white, and --fit pad keeps what a crop would lose."
+        )
+    if same := [f"{first[p]} = {path}" for p, path in pairs if p > 0 and first.setdefault(p, path) != path]:
+        notes.append(f"Images of {images.name} that are identical to others ({len(same):,}): {some_of(same)}.")
+    return notes
+
+
+def batches(images: Images, preprocessing: Preprocessing, size: int, device: torch.device) -> Iterator[Batch]:
+    """The images in order. Decoding beside a CPU's forward pass would only stall its threads, so only a GPU's does."""
+
+    def read(rows: range) -> tuple[Tensor, np.ndarray, np.ndarray]:
+        pixels = images.crops(preprocessing, rows)
+        return staged(pixels, device), picture_ids(pixels), picture_kinds(pixels)
+
+    rows, together = range(len(images)), size * -(-DECODED_TOGETHER // size)
+    runs = (rows[start : start + together] for start in rows[::together])
+    for pixels, pictures, kinds in prefetch(read, runs, int(device.type != "cpu")):
+        for some in (slice(start, start + size) for start in range(0, len(pixels), size)):
+            yield Batch(to_images(pixels[some], device), pictures[some], kinds[some])
+
+
+def run(
+    measurer: Measurer, images: Images, doing: str = "",
+    allocate: Callable[[tuple[int, ...]], np.ndarray] = lambda shape: np.empty(shape, np.float32),
+) -> Measured:  # fmt: skip
+    """Measure every image. With ``doing``, its progress is shown under that name. ``allocate`` makes each array."""
+    model, arrays, pictures, done = measurer.model, list[np.ndarray](), np.empty(len(images), np.int64), 0
+    tracking = progress.listener.track(doing, len(images)) if doing else progress.untracked()
+    with computing(model.device) as device, tracking as advance:
+        for batch in batches(model.sees(images), model.preprocessing, measurer.measure.batch, device):
+            outputs, rows = measurer.measure(batch), slice(done, done + len(batch))
+            # Keeping each batch's small tensors would pin the large blocks between them in the heap.
+            arrays = arrays or [allocate((len(images), *output.shape[1:])) for output in outputs]
+            for array, output in zip(arrays, outputs, strict=True):
+                torch.from_numpy(array[rows]).copy_(output)
+                _refuse_not_finite(array[rows], images.paths[rows], model.name)
+            pictures[rows], done = batch.pictures, rows.stop
+            advance(len(batch))
+    return Measured(dict(zip(measurer.names, arrays, strict=True)), pictures, measurer.facts)
+
+
+def _refuse_not_finite(values: np.ndarray, paths: Sequence[str], model: str) -> None:
+    finite = np.isfinite(values).reshape(len(values), -1).all(1)
+    if not finite.all():
+        names = some_of([path for path, sound in zip(paths, finite, strict=True) if not sound], 3)
+        raise CachetoolError(f"The output of {model} is not finite for the images {names}. Check its weights.")
