@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from cache_tool.data.centres import centre_crops
 
 import analysis
 import cache_tool
@@ -14,7 +15,6 @@ import followup
 from benchmarks import baselines, ours
 from benchmarks.harness import Timing, Work, measure_here
 from cache_tool.cache.routes import MapRoute
-from cache_tool.data.centres import centre_crops
 from cache_tool.networks.float32 import true_float32
 from cache_tool.networks.freezing import relative_errors
 from cache_tool.recipe import make_recipe

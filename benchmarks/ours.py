@@ -23,13 +23,13 @@ from cache_tool.artifacts.job import Job
 from cache_tool.cache.steps import Cache
 from cache_tool.experiments.options import TrainingOptions
 from cache_tool.experiments.request import Request
-from cache_tool.networks.devices import inference_batch
+from cache_tool.networks.devices import inference_batch, to_images
 from cache_tool.networks.float32 import true_float32
 from cache_tool.networks.freezing import freeze
 from cache_tool.recipe import PRESETS
 from cache_tool.system import process
 from cache_tool.system.files import files_under
-from cache_tool.training.feeds import ImageFeed, to_images
+from cache_tool.training.feeds import ImageFeed
 from cache_tool.training.learner import Learner
 from cache_tool.training.loop import fit, shuffled, train_epoch
 from cache_tool.training.settings import Training

@@ -15,6 +15,8 @@ from .experiments.commands import extract as extract
 from .experiments.commands import train as train
 from .feature_arrays.command import FeatureArrays as FeatureArrays
 from .feature_arrays.command import features as features
+from .models.model import Model as Model
+from .models.opening import open_model as open_model
 from .networks.base import BaseNet as BaseNet
 from .results.result import Result as Result
 from .sources.loading import load_base as load_base

@@ -6,21 +6,29 @@ import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
+from keyword import iskeyword
 from numbers import Integral, Real
 from pathlib import Path
 from typing import cast
 
 flags = False  # Messages are written with the command line's flags. Unless this is set, they name Python's keywords.
-KEYWORDS = {"class": "class_", "classes": "sample_classes"}
+_RENAMED = {"--sample-classes": "--classes"}  # In `rsa`. For a model, Python's `classes` is that flag.
+
+
+def as_typed(flag: str) -> str:
+    """A flag as the command line takes it. Messages spell each one like its keyword."""
+    return _RENAMED.get(flag, flag)
 
 
 def for_caller(text: str) -> str:
     """A message in the caller's terms. Quoted names and whole commands stay as they are."""
 
-    def keyword(found: re.Match[str]) -> str:
-        return f"`{KEYWORDS.get(found[1], found[1]).replace('-', '_')}`" if found[1] else found[0]
+    def option(found: re.Match[str]) -> str:
+        if flags or not found[1]:
+            return as_typed(found[0])
+        return f"`{found[1].replace('-', '_')}{'_' * iskeyword(found[1])}`"
 
-    return text if flags else re.sub(r"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--([a-z][a-z0-9-]*)", keyword, text)
+    return re.sub(r"`[^`]*`|(?<!\w)'[^']*'|(?<![^\s(])--([a-z][a-z0-9-]*)", option, text)
 
 
 class CachetoolError(Exception):

@@ -9,17 +9,18 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, ParamSpec, TypeVar, get_args
 
-from cache_tool.errors import KEYWORDS, InputError, one_of
+from cache_tool.errors import InputError, one_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
 _SINGLE = (str, Path, int, float, bool, type(None))
+_IMAGES = ("images", "image", "on", "examples", "stimuli")  # These may be arrays of pixels.
 _MOST_COMMAS = 20  # In one path.
 
 
 def flag(keyword: str) -> str:
-    """The command line's name for a keyword."""
-    return "--" + next((name for name in KEYWORDS if KEYWORDS[name] == keyword), keyword).replace("_", "-")
+    """The flag that stands for a keyword."""
+    return "--" + keyword.rstrip("_").replace("_", "-")
 
 
 def refuse_options(options: Mapping[str, Any], reason: str, names: Iterable[str] | None = None) -> None:
@@ -67,7 +68,7 @@ def plain(value: Any) -> Any:
 
 def _argument(parameter: inspect.Parameter, value: Any) -> Any:
     """A value as its function gets it: plain, and for a list option split at the commas."""
-    value = plain(value)
+    value = value if parameter.name in _IMAGES else plain(value)
     several = isinstance(value, list | tuple)
     kinds = get_args(parameter.annotation) or [parameter.annotation]
     if several and parameter.kind == parameter.KEYWORD_ONLY and all(kind in _SINGLE for kind in kinds):

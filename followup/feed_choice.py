@@ -6,17 +6,17 @@ import numpy as np
 import torch
 
 from cache_tool.artifacts.job import Job
-from cache_tool.cache.precision import FastSource, sample_pixels
+from cache_tool.cache.precision import MapCoder, sample_pixels
 from cache_tool.cache.reading import open_cache
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.cache.views import Views, shift_errors, view_places
-from cache_tool.data.centres import centre
 from cache_tool.data.scanning import INDEX
-from cache_tool.data.splitting import SPLITS
+from cache_tool.images.images import centre
+from cache_tool.images.listing import SPLITS
 from cache_tool.system import hardware
 from cache_tool.system.store import ArrayReader
-from cache_tool.training.feeds import ImageFeed, to_images
+from cache_tool.training.feeds import ImageFeed
 from followup.feeds import CacheFeed, RecomputeFeed, Wanted
 
 
@@ -39,7 +39,7 @@ def open_feed(
 def recomputing(trial: Trial, positions: np.ndarray, job: Job, device: torch.device, *, fresh: bool) -> RecomputeFeed:
     """Open a feed that runs the source on the cache's views, or on ``fresh`` random crops."""
     source, images, cache = trial.source, job.parent(trial.images).path, trial.cache
-    network = FastSource(source.features(job.parent(source)), source.preprocessing.size, device)
+    network = MapCoder(source.features(job.parent(source)), source.preprocessing.size, device, cache.bits)
     pixels, views = sample_pixels(ArrayReader(images, "train/pixels")), None
     if not fresh:
         splits = job.parent(trial.dataset).read_json(INDEX)["splits"]
@@ -49,6 +49,6 @@ def recomputing(trial: Trial, positions: np.ndarray, job: Job, device: torch.dev
         }
         views = Views(source, places, *shift_errors(network, pixels, [source], device))
     # With the cache's own bits, the arithmetic is that of its extraction, so the two differ only by quantisation.
-    network.calibrate(to_images(centre(pixels, source.preprocessing), device), cache.bits, source.title)
+    share = network.usual_share(centre(pixels, source.preprocessing))
     feed = ImageFeed(images, source.preprocessing, cache.flip, device)
-    return RecomputeFeed(feed, network, Wanted(positions, source.map_shape, device), views, cache.bits)
+    return RecomputeFeed(feed, network, share, Wanted(positions, source.map_shape, device), views)

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 
 from cache_tool import progress
-from cache_tool.cache.precision import FastSource
+from cache_tool.cache.precision import MapCoder
 from cache_tool.cache.quantising import Coded, quantise
 from cache_tool.cache.reading import CachedSplit, OpenCache
 from cache_tool.cache.views import Chosen, Views
 from cache_tool.networks.devices import send, staged
+from cache_tool.networks.layers import Trunk
 from cache_tool.networks.positions import as_vectors, pick
 from cache_tool.system.threads import prefetch
 from cache_tool.training.feeds import Draw, ImageFeed
@@ -107,10 +108,21 @@ def _load(split: CachedSplit, images: int, home: torch.device) -> Coded:
 class RecomputeFeed:
     """A feed that runs the source at every step: on the crops of ``views``, or without them on fresh ones."""
 
-    def __init__(self, images: ImageFeed, source: FastSource, wanted: Wanted, views: Views | None, bits: int) -> None:
-        self._images, self._source, self._wanted, self.views, self._bits = images, source, wanted, views, bits
+    def __init__(
+        self, images: ImageFeed, source: MapCoder, exact_share: float, wanted: Wanted, views: Views | None
+    ) -> None:
+        self._images, self._source, self._wanted, self.views = images, source, wanted, views
+        self._network = source.at(exact_share)
         self.labels = images.labels
         self._finite: Tensor | bool = True
+
+    @torch.no_grad()
+    def _maps_at(self, images: Tensor, positions: Tensor) -> Tensor:
+        if self.views and self._source.bits < 8:  # So coarse a cache is far from float32, and its rounding is repeated.
+            return pick(quantise(self._network(images), self._source.bits).values().mT[:, :, None], positions)
+        if isinstance(self._network, Trunk):
+            return self._network.infer(images, positions)
+        return pick(self._network(images), positions)
 
     def batches(self, split: str, draws: Iterable[Draw]) -> Iterator[Maps]:
         draws, views, wanted = list(draws), self.views, self._wanted
@@ -122,11 +134,7 @@ class RecomputeFeed:
         for draw, images in zip(draws, self._images.batches(split, draws, places if views else None), strict=True):
             fixed = np.tile(wanted.positions, (len(images), 1))
             positions = send(wanted.origins(views.choose(split, draw)) if views else fixed, images.device)
-            if views and self._bits < 8:  # So coarse a cache is far from float32, and its rounding must be repeated.
-                rounded = quantise(self._source(images), self._bits).values()
-                maps = pick(rounded.mT[:, :, None], positions)
-            else:
-                maps = self._source(images, positions)
+            maps = self._source.run(self._maps_at, images, positions)
             if not maps.is_cpu:
                 self._finite = maps.isfinite().all() & self._finite
             yield Maps(draw, as_vectors(maps), wanted.slots)
@@ -136,5 +144,6 @@ class RecomputeFeed:
 
         Asking at every step would make the host wait, so the caller asks after its work, and does that again.
         """
-        failed, self._finite = not self._finite, True
-        return failed and self._source.lower(1.0)
+        failed, self._finite = not self._finite and self._network is not self._source.exact, True
+        self._network = self._source.exact if failed else self._network
+        return failed

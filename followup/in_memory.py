@@ -86,12 +86,7 @@ def fit_followup(
     in_range("--seed", seed, 0, 2**31 - 1)
     one_of("--kind", str(kind), KINDS)
     splits = {"train": (train_maps, train_labels), "test": (test_maps, test_labels)}
-    with (
-        computing(f"{device!s:.40}") as place,
-        torch.inference_mode(False),
-        torch.enable_grad(),
-        torch.autocast(place.type, enabled=False),
-    ):
+    with computing(f"{device!s:.40}", gradients=True) as place:
         feed = MemoryFeed(splits, place)
         channels, rows, columns = feed.shape
         width = min(max(channels, NARROWEST), WIDEST) if width is None else width

@@ -37,7 +37,7 @@ def train_together(
     """Train and save follow-ups. Without ``demands`` on the cache, they train on fresh crops."""
     job, members = jobs[0], list(zip(designs, jobs, strict=True))
     held_out = validation_rows(trial, job) if trial.training.validation else None
-    with computing(job.device) as device:
+    with computing(job.device, gradients=True) as device:
         learners, read = zip(*(new_learner(design, device, job.scratch) for design, job in members), strict=True)
         positions = np.unique(np.concatenate(read))
         if demands:

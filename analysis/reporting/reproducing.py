@@ -15,6 +15,7 @@ from analysis.reporting.layout import COMMANDS
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.manifests import parts_of
 from cache_tool.artifacts.records import RecordError, from_record
+from cache_tool.errors import as_typed
 from cache_tool.experiments.options import listed
 from cache_tool.public import flag, is_positional
 
@@ -36,7 +37,7 @@ def command_line(command: str, options: dict[str, Any], *arguments: str) -> str:
         if isinstance(value, bool):
             words.append(flag(name) if value else f"--no-{flag(name)[2:]}")
         else:
-            words += [flag(name), str(value)]
+            words += [as_typed(flag(name)), str(value)]
     return shlex.join(words)
 
 

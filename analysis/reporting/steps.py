@@ -66,7 +66,7 @@ class Answer(Step):
         if source.runnable and all(map(job.workspace.find, (trial.images, source, *source.parents))):
             import torch
 
-            from cache_tool.training.feeds import to_images
+            from cache_tool.networks.devices import to_images
 
             pixels = trial.test_crops(job.workspace)([0])
             with torch.no_grad():

@@ -3,11 +3,11 @@
 import csv
 
 import numpy as np
+from cache_tool.data.centres import centre_crops
 
 import cache_tool
 from benchmarks.harness import command, measure
 from benchmarks.inputs import clear
-from cache_tool.data.centres import centre_crops
 from cache_tool.recipe import PRESETS
 from cache_tool.system.store import ArrayReader
 

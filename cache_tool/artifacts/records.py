@@ -13,8 +13,8 @@ PACKAGES = ("cache_tool", "followup", "analysis")
 
 # The workspace's folders of artifacts, parents first. A kind stays here for good, since workspaces still hold it.
 KINDS = (
-    "datasets", "imagesets", "pretrained", "images", "surveys", "backbones", "bases", "caches", "features",
-    "followups", "scrambles", "ablations", "comparisons", "predictions", "evaluations", "sweeps", "classes",
+    "datasets", "imagesets", "pretrained", "images", "surveys", "backbones", "bases", "caches", "followups",
+    "readouts", "features", "scrambles", "ablations", "comparisons", "predictions", "evaluations", "sweeps", "classes",
     "evidence", "depths", "clusters", "mircs", "explanations", "decisions", "reliance", "stimuli", "rdms", "rsa",
     "shape", "curves", "answers",
 )  # fmt: skip
@@ -34,6 +34,7 @@ TYPES = {
     "Images": "cache_tool.data.steps:DecodedImages",
     "ImageSet": "cache_tool.data.steps:ImageSet",
     "Network": "cache_tool.experiments.networks:Network",
+    "FittedReadout": "cache_tool.experiments.networks:FittedReadout",
     "Features": "cache_tool.feature_arrays.steps:Features",
     "Preprocessing": "cache_tool.recipe:Preprocessing",
     "Schedule": "cache_tool.recipe:Schedule",

@@ -37,8 +37,9 @@ class Pretrained(Origin, Step):
     def lost_input(self, workspace: Workspace) -> str:
         return f"it needs your own module {self.name}, and a workspace stores no code" * (self.library == "own")
 
-    def unloaded_parts(self, workspace: Workspace) -> tuple[str, ...]:
-        return tuple(workspace.get(self).summary.get("unloaded", ()))
+    def has_text(self, workspace: Workspace) -> bool:
+        """Whether it has a text tower beside its image tower."""
+        return self.library == "hf" and "text_config" in workspace.get(self).read_json("config.json")
 
     def describe_input(self, workspace: Workspace, preprocessing: Preprocessing) -> str:
         settings = workspace.get(self).summary

@@ -15,7 +15,6 @@ from cache_tool.errors import InputError
 from cache_tool.loading.origin import ALL
 from cache_tool.public import public
 from cache_tool.recipe import PRESETS, Preprocessing
-from cache_tool.sources.source import WHOLE_IMAGE
 from cache_tool.tables import Table
 
 
@@ -64,7 +63,8 @@ def list_layers(
         weights: Your own checkpoint for it.
 
     Returns:
-        A row for each layer, with its map's shape, its measured receptive field and the size of its cache.
+        A row for each layer, with its map's shape, its measured receptive field, how well positions can be decoded
+        from it, and the size of its cache.
 
     Example:
         >>> network = torch.nn.Sequential(torch.nn.Conv2d(3, 8, 5), torch.nn.Conv2d(8, 8, 3))
@@ -75,15 +75,4 @@ def list_layers(
         workspace, backbone, {**options, "weights": weights}, PRESETS["paper"].preprocessing
     )
     (survey,) = build(workspace, [Survey(pretrained, preprocessing.size)], quiet=True)
-    return Table(
-        {
-            "layer": row["layer"],
-            "shape": row["shape"],
-            "receptive_field": row["receptive_field"],
-            "whole_image": row["receptive_field"] >= WHOLE_IMAGE * preprocessing.size,
-            "embeds_position": row["embeds_position"],
-            "steps": row["step"],
-            "bytes_per_view": round(bytes_per_map(row["shape"], 8, density=0.9)),
-        }
-        for row in survey.rows
-    )
+    return Table(row | {"bytes_per_view": round(bytes_per_map(row["shape"], 8, density=0.9))} for row in survey.rows)

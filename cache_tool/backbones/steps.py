@@ -15,11 +15,19 @@ from cache_tool.sources.source import Source
 if TYPE_CHECKING:
     from torch import nn
 
+    from cache_tool.models.anatomy import Anatomy
+
+
+def _anatomy(pretrained: Pretrained, size: int, job: Job) -> "Anatomy":
+    from cache_tool.models.anatomy import Anatomy
+
+    return job.once("anatomy", lambda: Anatomy(pretrained.label, pretrained.network(job.workspace), size))
+
 
 @dataclass(frozen=True)
 class Survey(Step):
     kind = "surveys"
-    revision = 2
+    revision = 3
     pretrained: Pretrained
     size: int
 
@@ -36,9 +44,10 @@ class Survey(Step):
         return {"size": self.size}
 
     def compute(self, job: Job) -> Summary:
-        from cache_tool.models.layers import measure_stages
+        from cache_tool.models.survey import survey
 
-        return {"rows": measure_stages(self.pretrained.network(job.workspace), self.size)}
+        anatomy = _anatomy(self.pretrained, self.size, job)
+        return {"rows": survey(anatomy, anatomy.layers())}
 
 
 @dataclass(frozen=True)
@@ -49,14 +58,15 @@ class Backbone(Source):
     pretrained: Pretrained
     layer: str
     shape: tuple[int, int, int] = (0, 0, 0)
-    receptive_field: int = 0
+    receptive_field: int | None = 0  # None if it cannot be measured.
     macs: float = 0
     values: float = 0
     embeds_position: bool = False
     step: int = 1  # Which of the layer's runs, counted from 1.
-    tokens: bool = True  # Whether its output may be a sequence.
+    tokens: bool = True  # Whether it may give tokens whose order is yet to be measured.
     sequence_first: bool = False
     order: tuple[int, ...] = ()  # Each position's token, if they do not come row by row.
+    channels_last: bool | None = None  # None until it is measured.
 
     @property
     def label(self) -> str:
@@ -80,7 +90,7 @@ class Backbone(Source):
 
     @property
     def field(self) -> int:
-        return self.receptive_field
+        return self.receptive_field or self.preprocessing.size
 
     @property
     def load(self) -> Load:
@@ -92,6 +102,8 @@ class Backbone(Source):
 
     @property
     def caveat(self) -> str:
+        if not self.embeds_position and not self.receptive_field:
+            return f"The field of {self.label} is unknown. If it is wide, scrambling understates the use of positions."
         if not self.embeds_position:
             return super().caveat
         return (
@@ -108,22 +120,40 @@ class Backbone(Source):
         return f"{self.pretrained.key} {self.preprocessing.size}"
 
     def features(self, artifact: Artifact) -> "nn.Module":
-        from cache_tool.models.outputs import Cut
+        from cache_tool.models.taps import Cut
 
         return Cut(*self._cuts([self], artifact)).eval()
 
     @classmethod
     def all_features(cls, sources: Sequence[Any], artifact: Artifact) -> "nn.Module":
-        from cache_tool.models.outputs import Cuts
+        from cache_tool.models.taps import Cuts
 
         return Cuts(*cls._cuts(sources, artifact)).eval()
 
     @staticmethod
-    def _cuts(sources: "Sequence[Backbone]", artifact: Artifact) -> tuple[Any, Any, Any]:
-        from cache_tool.models.outputs import Tap
+    def _cuts(sources: "Sequence[Backbone]", artifact: Artifact) -> tuple[Any, Any]:
+        from cache_tool.models.anatomy import Anatomy
+        from cache_tool.models.taps import Tap
 
-        taps = [Tap(one.layer.partition("@")[0], one.step, one.sequence_first) for one in sources]
-        return sources[0].pretrained.network(Workspace.holding(artifact)), taps, [one.order for one in sources]
+        first = sources[0]
+        network = first.pretrained.network(Workspace.holding(artifact))
+        taps = [
+            Tap(
+                one.layer.partition("@")[0],
+                one.step,
+                one.sequence_first,
+                one.shape[1],
+                bool(one.channels_last),
+                one.order,
+            )
+            for one in sources
+        ]
+        if any(source.channels_last is None for source in sources):
+            layers = Anatomy(first.label, network, first.preprocessing.size).maps([source.layer for source in sources])
+            taps = [
+                tap._replace(channels_last=layer.tap.channels_last) for tap, layer in zip(taps, layers, strict=True)
+            ]
+        return network, taps
 
     def describe_input(self, workspace: Workspace) -> str:
         return self.pretrained.describe_input(workspace, self.preprocessing)
@@ -134,11 +164,17 @@ class Backbone(Source):
 
     @staticmethod
     def compute_together(steps: Sequence["Backbone"], jobs: Sequence[Job]) -> list[Summary]:
-        from cache_tool.models.layers import measure_layers
+        from cache_tool.models.survey import survey
 
-        pretrained, size, workspace = steps[0].pretrained, steps[0].preprocessing.size, jobs[0].workspace
-        names = [step.layer for step in steps]
-        return measure_layers(pretrained.network(workspace), names, size, pretrained.unloaded_parts(workspace))
+        anatomy = _anatomy(steps[0].pretrained, steps[0].preprocessing.size, jobs[0])
+        layers = anatomy.maps([step.layer for step in steps])
+        rows = {row["layer"]: row for row in survey(anatomy, layers)}
+        return [
+            {name: rows[layer.name][name] for name in ("shape", "receptive_field", "embeds_position")}
+            | {name: getattr(layer.tap, name) for name in ("step", "sequence_first", "channels_last", "order")}
+            | {"macs": layer.macs, "values": layer.values, "tokens": False}
+            for layer in layers
+        ]
 
 
 @dataclass(frozen=True)
@@ -157,7 +193,6 @@ class TokenOrder(Step):
         return (self.backbone,)
 
     def compute(self, job: Job) -> Summary:
-        from cache_tool.models.token_order import token_order
-
-        cut: Any = self.backbone.features(job.parent(self.backbone))
-        return {"order": token_order(cut, self.backbone.preprocessing.size, self.backbone.shape[1])}
+        backbone = self.backbone
+        (layer,) = _anatomy(backbone.pretrained, backbone.preprocessing.size, job).maps([backbone.layer])
+        return {"order": layer.tap.order}

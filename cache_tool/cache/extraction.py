@@ -16,20 +16,21 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job, SharedPart, spread_together
 from cache_tool.artifacts.records import from_record
-from cache_tool.cache.precision import BOUND, FastSource, Precision, not_finite, sample_pixels
+from cache_tool.cache.precision import MapCoder, sample_pixels
 from cache_tool.cache.quantising import ARRAYS, DTYPES
 from cache_tool.cache.routes import chunked_by_row
 from cache_tool.cache.views import shift_errors, view_places
-from cache_tool.data.centres import centre
 from cache_tool.data.reuse import Earlier, Reuse, merged
-from cache_tool.data.splitting import SPLITS
-from cache_tool.networks.devices import computing, staged
-from cache_tool.networks.freezing import as_tuple
+from cache_tool.errors import CachetoolError
+from cache_tool.images.images import centre
+from cache_tool.images.listing import SPLITS
+from cache_tool.models.probes import picture_kinds
+from cache_tool.networks.devices import computing, staged, to_images
 from cache_tool.sources.source import Source
 from cache_tool.system import store
 from cache_tool.system.files import bytes_under, require_disk
 from cache_tool.system.threads import prefetch
-from cache_tool.training.feeds import crop, to_images
+from cache_tool.training.feeds import crop
 
 SHARDS_PER_PART = 4
 PRECISION = "precision"  # The part that chooses it.
@@ -57,7 +58,7 @@ class Layer(NamedTuple):
     """What a worker needs of a target, for one part."""
 
     source: Source
-    precision: Precision
+    bits: int
     reuse: Reuse
 
 
@@ -73,7 +74,7 @@ def extract_maps(work: Extraction, targets: Sequence[Target], index: dict[str, A
     (found,) = spread_together(jobs, "Checking precision", {PRECISION: choose})
     seconds, outliers = _write_caches(work, targets, found, index)
     for place in outliers:  # 8 bits have failed a map. The sample had none such, and an array has one type.
-        found[place] |= {PRECISION: Precision(**found[place][PRECISION]).widened()._asdict()}
+        found[place] |= {PRECISION: found[place][PRECISION] | {"bits": 16}}
         jobs[place].start_again()
         jobs[place].record_part(PRECISION, found[place], {})
     if outliers:
@@ -110,24 +111,24 @@ def _write_caches(
     work: Extraction, targets: Sequence[Target], found: Sequence[Summary], index: dict[str, Any]
 ) -> tuple[float, list[int]]:
     """Returns the seconds of the loop, and the places of the targets in which some map needs more bits."""
-    jobs, precisions = [target.job for target in targets], [Precision(**own[PRECISION]) for own in found]
+    jobs = [target.job for target in targets]
     written = sum(bytes_under(job.folder) for job in jobs)
     needed = 1.1 * work.maps * sum(own["bytes"] for own in found) - written
     require_disk(jobs[0].folder, needed, f"The cache of {work.title}")
     chosen = []
-    for (source, job, earlier), precision in zip(targets, precisions, strict=True):
-        if precision.fitted:
+    for (source, job, earlier), bits in zip(targets, (own[PRECISION]["bits"] for own in found), strict=True):
+        if bits != work.bits:
             progress.listener.note(f"Some maps of {source.label} need more than 8 bits to stay within 1%.")
-        store.create_group(job.folder, classes=index["classes"], source=source.label, bits=precision.bits)
-        same_type = earlier and earlier.artifact.summary[PRECISION]["bits"] == precision.bits
-        chosen.append((source, precision, earlier if same_type else None))
+        store.create_group(job.folder, classes=index["classes"], source=source.label, bits=bits)
+        same_type = earlier and earlier.artifact.summary[PRECISION]["bits"] == bits
+        chosen.append((source, bits, earlier if same_type else None))
     parts: dict[str, SharedPart] = {}
     for split in SPLITS:
         columns, views = index["splits"][split], work.views if split == "train" else 1
         places = view_places(targets[0].source.preprocessing, split, columns["digests"], views, work.flip)
         shards = [
-            _create(job.folder / split, source, precision.bits, columns, places)
-            for job, (source, precision, _) in zip(jobs, chosen, strict=True)
+            _create(job.folder / split, source, bits, columns, places)
+            for job, (source, bits, _) in zip(jobs, chosen, strict=True)
         ]
         length = max(max(shards), SHARDS_PER_PART * min(shards))
         for start in range(0, len(places), length):
@@ -139,11 +140,10 @@ def _write_caches(
     return sum(part[0]["seconds"] for part in done) / min(jobs[0].runner.slots, len(parts)), outliers
 
 
-def _network(sources: Sequence[Source], job: Job, device: torch.device) -> FastSource:
-    def load() -> FastSource:
-        return FastSource(
-            sources[0].all_features(sources, job.parent(sources[0])), sources[0].preprocessing.size, device
-        )
+def _coder(sources: Sequence[Source], bits: int, job: Job, device: torch.device) -> MapCoder:
+    def load() -> MapCoder:
+        network = sources[0].all_features(sources, job.parent(sources[0]))
+        return MapCoder(network, sources[0].preprocessing.size, device, bits)
 
     return job.once((device, *(source.key for source in sources)), load)
 
@@ -158,16 +158,22 @@ def _inherit(earlier: Sequence[Artifact], jobs: Sequence[Job]) -> list[Summary]:
 
 
 def _calibrate(work: Extraction, sources: Sequence[Source], jobs: Sequence[Job]) -> list[Summary]:
+    """What a sample shows of each cache: its type, its error, its size, and whether its maps may be shifted."""
     with computing(jobs[0].device) as device:
         pixels = sample_pixels(store.ArrayReader(work.images, "train/pixels"))
-        images = to_images(centre(pixels, sources[0].preprocessing), device)
-        network = _network(sources, jobs[0], device)
-        shifting = shift_errors(partial(network, exact=True), pixels, sources, device)
-        precisions, found = network.calibrate(images, work.bits, work.title), []
-        for precision, maps, error in zip(precisions, as_tuple(network(images[::2])), shifting, strict=True):
-            codes = precision.code(maps).codes.contiguous().cpu().numpy()
+        crops, coder = centre(pixels, sources[0].preprocessing), _coder(sources, work.bits, jobs[0], device)
+        images, found = to_images(crops, device), []
+        layers = zip(coder.code(images, picture_kinds(crops)), coder(images), strict=True)
+        for (coded, truth), shift_error in zip(layers, shift_errors(coder, pixels, sources, device), strict=True):
+            codes = coded.codes[::2].contiguous().cpu().numpy()
             size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
-            found.append({PRECISION: precision._asdict(), "bytes": float(size), "shift_error": error})
+            bits, error = 16 if codes.dtype == np.int16 else work.bits, float(coded.errors(truth).max())
+            if not math.isfinite(error):
+                raise CachetoolError(
+                    f"The maps of {work.title} are not finite, so nothing was saved. Check its weights."
+                )
+            precision = {"bits": bits, "error": error, "exact_share": coder.usual_share(crops)}
+            found.append({PRECISION: precision, "bytes": float(size), "shift_error": shift_error})
     return found
 
 
@@ -182,26 +188,33 @@ def _extract_part(
     views, loading, began = places.shape[1], 0.0, time.perf_counter()
     with computing(jobs[0].device) as device:
 
-        def read(first: int) -> tuple[np.ndarray, list[list[np.ndarray]], Tensor]:
+        def read(first: int) -> tuple[np.ndarray, list[list[np.ndarray]], Tensor, np.ndarray]:
             masks, old = zip(*(layer.reuse.read(names, slice(first, first + block)) for layer in layers), strict=True)
             new = np.any(masks, 0)
             rows = first + np.flatnonzero(new)
             images = (image for image in pixels[start + rows] for _ in range(views))
-            return new, list(old), staged(crop(images, places[rows].reshape(-1, 3), size), device)
+            crops = crop(images, places[rows].reshape(-1, 3), size)
+            return new, list(old), staged(crops, device), picture_kinds(crops)
 
-        for new, old, crops in prefetch(read, range(0, len(places), block), int(device.type != "cpu")):
+        firsts = range(0, len(places), block)
+        for first, (new, old, crops, kinds) in zip(
+            firsts, prefetch(read, firsts, int(device.type != "cpu")), strict=True
+        ):
             if all(map(Path.exists, outliers)):
                 break
             made: list[tuple[list[np.ndarray], bool]] = [([], True)] * len(layers)
             if new.any():
                 loading -= time.perf_counter()
-                network = _network([layer.source for layer in layers], jobs[0], device)
-                network.lower(max(layer.precision.exact_share for layer in layers))
+                coder = _coder([layer.source for layer in layers], work.bits, jobs[0], device)
                 loading += time.perf_counter()
-                made = _code(network, crops, [layer.precision for layer in layers], device)
+                made = _code(coder, crops, kinds, [layer.bits for layer in layers], device)
             for layer, own, had, (arrays, within), outlier in zip(layers, writers, old, made, outliers, strict=True):
-                if arrays and not np.isfinite(arrays[1]).all():
-                    raise not_finite(layer.source.title)
+                if arrays and not (finite := np.isfinite(arrays[1]).all(1)).all():
+                    row = start + first + np.flatnonzero(new)[finite.argmin() // views]
+                    path = store.read_strings(jobs[0].folder, f"{split}/paths")[row]
+                    raise CachetoolError(
+                        f"The map of {layer.source.title} for {path} is not finite. Check its weights."
+                    )
                 if not within:
                     outlier.touch()
                 channels, height, width = layer.source.map_shape
@@ -217,28 +230,21 @@ def _extract_part(
 
 
 def _code(
-    network: FastSource, crops: Tensor, precisions: Sequence[Precision], device: torch.device
+    coder: MapCoder, crops: Tensor, kinds: np.ndarray, bits: Sequence[int], device: torch.device
 ) -> list[tuple[list[np.ndarray], bool]]:
-    """For each layer: codes, scales and offsets, and whether every map is within the bound."""
+    """For each layer: codes, scales and offsets, and whether its cache's ``bits`` can hold them all.
 
-    def code(crops: Tensor, exact: bool) -> list[list[np.ndarray]]:
-        """Each batch is quantised and checked while it is still in the processor's cache."""
-        layers: list[list[Tensor]] = [[] for _ in precisions]
-        batch = network.batch
-        for first in range(0, len(crops), batch):
-            outputs = as_tuple(network(to_images(crops[first : first + batch], device), exact=exact))
-            for wholes, precision, maps in zip(layers, precisions, outputs, strict=True):
-                coded = precision.code(maps)
-                errors = coded.errors(maps) if precision.room else coded.scale.new_zeros(len(maps))
-                wholes[:] = wholes or [part.new_empty((len(crops), *part.shape[1:])) for part in (*coded, errors)]
-                for whole, part in zip(wholes, (*coded, errors), strict=True):
-                    whole[first : first + len(part)] = part
-        return [[whole.cpu().numpy() for whole in wholes] for wholes in layers]
-
-    layers = code(crops, False)
-    # In float32 a map does not overflow, and has the whole bound for its quantisation.
-    doubts = [(own[3] > one.room) | ~np.isfinite(own[1]).all(1) for own, one in zip(layers, precisions, strict=True)]
-    if (again := np.any(doubts, 0)).any():
-        for wholes, parts in zip(layers, code(crops[again], True), strict=True):
-            wholes[:] = merged(wholes, again, parts)
-    return [(wholes[:3], wholes[3].max() <= BOUND) for wholes in layers]
+    Each batch is quantised and checked while it is still in the processor's cache.
+    """
+    layers, fits = [list[Tensor]() for _ in bits], [True] * len(bits)
+    batch = coder.batch
+    for some in (slice(first, first + batch) for first in range(0, len(crops), batch)):
+        for place, coded in enumerate(coder.code(to_images(crops[some], device), kinds[some])):
+            if bits[place] == 16 and coded.codes.dtype == torch.uint8:
+                coded = coded.widened()
+            elif bits[place] == 8 and coded.codes.dtype == torch.int16:  # This cache will be written again.
+                coded, fits[place] = coded._replace(codes=coded.codes.byte()), False
+            layers[place] = layers[place] or [part.new_empty((len(crops), *part.shape[1:])) for part in coded]
+            for whole, part in zip(layers[place], coded, strict=True):
+                whole[some] = part
+    return [([whole.cpu().numpy() for whole in wholes], fit) for wholes, fit in zip(layers, fits, strict=True)]

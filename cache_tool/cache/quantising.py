@@ -25,15 +25,20 @@ class Coded(NamedTuple):
         values = self.codes.to(torch.float32, copy=True)
         return torch.addcmul(offset, values, scale, out=values)
 
+    def widened(self) -> "Coded":
+        """The same values, from 8-bit codes stored as int16."""
+        return Coded((self.codes.int() - 32768).short(), self.scale, self.offset + 32768 * self.scale)
+
     def errors(self, maps: Tensor) -> Tensor:
         """Each map's relative L2 error against (N, C, H, W) ``maps``."""
         return relative_errors(self.values(), as_vectors(maps))
 
 
-def quantise(maps: Tensor, bits: int, *, fitted: bool = False) -> Coded:
+def quantise(maps: Tensor, bits: int, *, fitted: Tensor | None = None) -> Coded:
     """Code (N, C, H, W) maps. A constant channel comes back exactly; a non-finite one has a non-finite scale.
 
-    ``fitted`` gives each map only as many of the levels as it needs, and at least 256. The rest compress away.
+    With the mask ``fitted``, those maps get as many of the levels as they need, and the others 256. The rest
+    compress away.
     """
     vectors = as_vectors(maps).to(torch.float32, copy=True)
     low = vectors.amin(1)
@@ -46,9 +51,9 @@ def quantise(maps: Tensor, bits: int, *, fitted: bool = False) -> Coded:
     middle, place = sums.median(1)
     common = (sums == middle[:, None]).float().mean(1, keepdim=True) > 0.25
     top = span.new_full((len(span), 1), 2**bits - 1)
-    if fitted:  # Rounding errors are uniform over a step, so their variance is a twelfth of its square.
+    if fitted is not None:  # Rounding errors are uniform over a step, so their variance is a twelfth of its square.
         needed = span.norm(dim=1) * (vectors.shape[1] / 12) ** 0.5 / (FITTED_ERROR * vectors.flatten(1).norm(dim=1))
-        top = top.minimum(needed.nan_to_num().ceil().clamp_min(255)[:, None])
+        top = top.minimum((needed.nan_to_num() * fitted).ceil().clamp_min(255)[:, None])
     scale = span / (top - common.float())
     inverse = torch.where(span > 1e-30, 1 / scale, 0)
     anchor = torch.where(common, vectors.take_along_dim(place[:, None, None], 1)[:, 0], low)

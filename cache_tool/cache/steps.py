@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
@@ -18,9 +18,6 @@ from cache_tool.recipe import Recipe
 from cache_tool.sources.source import Source
 from cache_tool.system.hardware import Processor
 from cache_tool.training.settings import OPTIMIZERS, Training, followup_training
-
-if TYPE_CHECKING:
-    import numpy as np
 
 
 @dataclass(frozen=True)
@@ -44,11 +41,9 @@ class Trial:
             usual |= dict(zip(("learning_rate", "weight_decay"), OPTIMIZERS[given["optimizer"]], strict=True))
         return {name: value for name, value in given.items() if value != usual[name]}
 
-    def test_crops(self, workspace: Workspace) -> "Callable[[Sequence[int]], np.ndarray]":
+    def test_crops(self, workspace: Workspace) -> Callable[[Sequence[int]], Any]:
         """A function from rows of the test split to (rows, size, size, 3) uint8, as the source sees them."""
-        from cache_tool.data.centres import centre_crops
-
-        return partial(centre_crops, workspace.get(self.images).path, preprocessing=self.source.preprocessing)
+        return partial(self.images.open(workspace).crops, self.source.preprocessing)
 
     def follows(self, recipe: Recipe) -> bool:
         return self.recipe == recipe

@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from cache_tool.networks.architecture import BASE_STRIDE
+from cache_tool.networks.devices import to_images
 from cache_tool.networks.freezing import as_tuple
 from cache_tool.recipe import Preprocessing
 from cache_tool.sources.source import Source
-from cache_tool.training.feeds import Draw, centred, crop, to_images
+from cache_tool.training.feeds import Draw, centred, crop
 
 # Steps of the R2 sequence (Roberts, 2018), whose first points, however few, lie evenly in a square.
 _STEPS = 1.324717957244746 ** -np.array([1, 2])

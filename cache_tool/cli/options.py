@@ -12,7 +12,7 @@ from cache_tool.artifacts.runner import ComputeOptions
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.cli.terminal import print_json
 from cache_tool.data.config import DataOptions
-from cache_tool.errors import InputError
+from cache_tool.errors import InputError, as_typed
 from cache_tool.experiments.options import NetworkOptions, Options, SweepOptions, listed
 from cache_tool.public import described_arguments, flag, is_list, is_positional
 
@@ -70,7 +70,7 @@ def _parameter(given: inspect.Parameter, about: str) -> inspect.Parameter:
     name, default = given.name, given.default
     kinds = get_args(given.annotation) or (given.annotation,)
     kind: Any = next((kind for kind in (str, float, int, bool) if kind in kinds), str)
-    names = flag(name) + f"/--no-{flag(name)[2:]}" * (kind is bool and default is not False)
+    names = as_typed(flag(name)) + f"/--no-{flag(name)[2:]}" * (kind is bool and default is not False)
     panel = next((title for title, options in _PANELS.items() if about in _descriptions(options)), None)
     shown: dict[str, Any] = {"help": about, "rich_help_panel": panel}
     if is_list(given):

@@ -181,8 +181,11 @@ def layers(found: Found) -> None:
         {
             "layer": row["layer"],
             "channels x height x width": " x ".join(map(str, row["shape"])),
-            "receptive field": f"{row['receptive_field']} px" + " (whole image)" * row["whole_image"],
+            "receptive field": "unknown"
+            if row["receptive_field"] is None
+            else f"{row['receptive_field']} px" + " (whole image)" * row["whole_image"],
             "position embeddings": "yes" if row["embeds_position"] else "no",
+            "position R²": row["position_r2"],
             "steps": row["steps"],
             "cache per image and view": progress.size(row["bytes_per_view"]),
         }
@@ -247,4 +250,5 @@ def pruned(found: Found) -> None:
 
 def features(artifact: Artifact) -> None:
     table([row | {"shape": " x ".join(map(str, row["shape"]))} for row in artifact.rows])
+    _notes(artifact)
     say(f"Features: {artifact.summary['output'] or artifact.path}")

@@ -1,6 +1,5 @@
 """Decoding and resizing a dataset's images once, into a Zarr store."""
 
-from cache_tool.images.images import Images
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,14 +11,11 @@ from cache_tool.artifacts.job import Job
 from cache_tool.data.config import read_entries
 from cache_tool.data.reuse import Earlier, Reuse, merged
 from cache_tool.data.scanning import Scan
-from cache_tool.data.splitting import SPLITS
 from cache_tool.errors import CachetoolError
-from cache_tool.images import pictures
-from cache_tool.images.listing import Files
+from cache_tool.images.images import Images
+from cache_tool.images.listing import SPLITS
 from cache_tool.recipe import Preprocessing
 from cache_tool.system import store
-from cache_tool.system.files import digest
-from cache_tool.system.threads import in_parallel
 
 SHARDS_PER_PART = 4
 
@@ -63,7 +59,9 @@ def decode_dataset(
     return {}
 
 
-def _decode_part(files: Images, preprocessing: Preprocessing, reuse: Reuse, split: str, start: int, job: Job) -> Summary:
+def _decode_part(
+    files: Images, preprocessing: Preprocessing, reuse: Reuse, split: str, start: int, job: Job
+) -> Summary:
     name = f"{split}/pixels"
     writer = store.ShardWriter(job.folder, name)
     for first in range(0, len(files), writer.shard_rows):

@@ -33,8 +33,7 @@ def find_earlier(workspace: Workspace, step: Step, digests: Callable[[Any], Dige
                 places = {split: {digest: row for row, digest in enumerate(own)} for split, own in had.items()}
                 rows = {split: [places[split].get(digest, -1) for digest in own] for split, own in wanted.items()}
                 shared = sum(row >= 0 for own in rows.values() for row in own)
-                # It also hands on its precision, which was chosen on its own images.
-                if 2 * shared >= sum(map(len, had.values())):
+                if shared:
                     candidates.append((shared, Earlier(artifact, rows)))
     return max(candidates, key=lambda candidate: candidate[0])[1] if candidates else None
 

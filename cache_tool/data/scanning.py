@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from cache_tool import progress
 from cache_tool.artifacts.artifact import read_sealed, sealed
 from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.splitting import SPLITS, make_split
+from cache_tool.data.splitting import make_split
 from cache_tool.errors import InputError, some_of
-from cache_tool.images.listing import Entry, Listing
+from cache_tool.images.listing import SPLITS, Entry, Listing
 from cache_tool.images.table import read_table
 from cache_tool.images.trees import read_tree
 from cache_tool.system.files import digest, fingerprint, write_json

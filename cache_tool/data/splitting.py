@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-SPLITS = ("train", "test")
 TEST_SHARE = 0.2
 
 

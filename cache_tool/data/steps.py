@@ -1,7 +1,7 @@
 """The artifacts of images: a dataset's index, its decoded images, and a set that is only looked at."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from cache_tool.artifacts.artifact import Summary
@@ -12,7 +12,7 @@ from cache_tool.data.config import read_entries
 from cache_tool.data.reuse import Digests, find_earlier
 from cache_tool.data.scanning import INDEX, Scan, Seen, still_on_disk
 from cache_tool.errors import CachetoolError
-from cache_tool.images.listing import Files
+from cache_tool.images.images import Images
 from cache_tool.recipe import Preprocessing, Recipe
 from cache_tool.system.files import fingerprint, write_json
 
@@ -126,6 +126,12 @@ class DecodedImages(Step):
         index, earlier = job.parent(self.dataset).read_json(INDEX), find_earlier(job.workspace, self, digests)
         return decode_dataset(self.dataset.name, index, self.preprocessing, earlier, job)
 
+    def open(self, workspace: Workspace, split: str = "test") -> Images:
+        """The stored images of one split."""
+        from cache_tool.data.decoding import stored_images
+
+        return stored_images(workspace.get(self).path, split, workspace.get(self.dataset).read_json(INDEX))
+
 
 @dataclass(frozen=True)
 class ImageSet(Step):
@@ -148,14 +154,18 @@ class ImageSet(Step):
     def spec(self) -> dict[str, Any]:
         return {"content": self.content}
 
-    def files(self, workspace: Workspace) -> Files:
+    def open(self, workspace: Workspace) -> Images:
+        """Its images, none of which is read yet."""
         index = workspace.get(self).read_json(INDEX)
-        return Files(self.root, index["paths"], index["digests"], index["range"])
+        root = self.root or str(workspace.path)  # The workspace holds the images that were given in memory.
+        files = index.get("files", index["paths"])
+        images = Images.of_files(self.name, root, files, index["digests"], index["labels"], index["range"])
+        return replace(images, paths=index["paths"], integer_labels=index.get("integer_labels", False))
 
     def lost_input(self, workspace: Workspace) -> str:
-        files = self.files(workspace)
-        listed = {path: Seen("", digest, "", "") for path, digest in zip(files.paths, files.digests, strict=True)}
-        return f"images of {self.name} are gone or changed" * (still_on_disk(self.root, listed) != {*files.digests})
+        files = self.open(workspace).items
+        present = still_on_disk(files[0].root, {file.path: Seen("", file.digest, "", "") for file in files})
+        return f"images of {self.name} are gone or changed" * (present != {file.digest for file in files})
 
     def labels(self, workspace: Workspace) -> list[str]:
         """Each image's class, or empty text."""

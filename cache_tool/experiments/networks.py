@@ -1,111 +1,174 @@
-"""Whole networks, for the commands that only run one: a pretrained network, or a trained base."""
+"""A model as a workspace describes it: by the artifacts that it is made of, and with no torch until it is opened."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections import OrderedDict
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from cache_tool.artifacts.artifact import Artifact
-from cache_tool.artifacts.building import build
-from cache_tool.artifacts.runner import Compute
-from cache_tool.artifacts.step import Step
-from cache_tool.artifacts.workspace import Workspace
-from cache_tool.backbones.opening import OPTIONS, open_all
+from cache_tool.artifacts.artifact import Summary
+from cache_tool.artifacts.job import Job
+from cache_tool.artifacts.step import Cost, Step
 from cache_tool.backbones.pretrained import Pretrained
-from cache_tool.data.config import mark_workspace
-from cache_tool.data.registry import open_dataset
-from cache_tool.errors import InputError
-from cache_tool.experiments.options import NetworkOptions, listed
-from cache_tool.experiments.request import Request
-from cache_tool.public import refuse_options
-from cache_tool.recipe import PRESETS, Preprocessing
-from cache_tool.sources.steps import Base
+from cache_tool.cache.steps import Trial
+from cache_tool.data.scanning import INDEX
+from cache_tool.data.steps import Dataset, ImageSet
+from cache_tool.models.choices import Categories, text_classes
+from cache_tool.recipe import Preprocessing
+from cache_tool.sources.source import Source
 
 if TYPE_CHECKING:
-    from cache_tool.models.heads import Classes
-    from cache_tool.models.layers import Seen
-    from cache_tool.networks.normalised import Normalised
+    from cache_tool.models.model import Model
+    from cache_tool.models.readouts import Readout
 
-USES_OF_A_WEIGHT = 170  # In one forward pass at 224 px. It is about the same in ResNets and ViTs.
+READOUT = "readout.npz"
 
 
 @dataclass(frozen=True)
 class Network:
-    weights: Pretrained | Base
+    """A pretrained network, a trained base, or a source with the ``classifier`` of its maps."""
+
+    weights: Pretrained | Source
     preprocessing: Preprocessing
     seconds: float  # An estimate for one image, on one core.
+    trained_on: Dataset | None = None
+    classifier: Any = None  # A step that has a ``head``: a follow-up, or the base itself.
+    classes: tuple[str, ...] = ()  # As the user has named them, or those of a text read-out.
+    readout: str = ""  # text, prototypes or linear. Empty for its own head, if it has one.
+    prompt: str = ""
+    examples: ImageSet | None = None
+    categories: tuple[tuple[str, tuple[str | int, ...]], ...] = ()
+    name: str = ""  # The user's, in place of that of its weights.
+
+    @classmethod
+    def of(cls, trial: Trial, classifier: Step | None = None, name: str = "") -> "Network":
+        """A trial's source under a classifier. Without one it is a base with all of its units, each as a whole map."""
+        source = trial.source
+        seconds = source.load.inference * (1 if classifier else 4)
+        return cls(source, source.preprocessing, seconds, trial.dataset, classifier, name=name)
 
     @property
     def label(self) -> str:
-        return self.weights.label
+        return self.name or self.weights.label
+
+    @property
+    def parents(self) -> list[Step]:
+        """What a step that opens it must have among its own parents."""
+        fitted = FittedReadout(replace(self, categories=(), name="")) if self.readout else None
+        return list(
+            {step.id: step for step in (self.weights, self.trained_on, self.classifier, fitted) if step}.values()
+        )
 
     @property
     def spec(self) -> dict[str, Any]:
-        """What a step's key needs beside the weights, which are its parent."""
-        return asdict(self.preprocessing)
+        """What such a step's key needs beside those. Its ``label`` is no part of that."""
+        return asdict(self.preprocessing) | {"classes": self.classes, "categories": self.categories}
 
-    def load(self, workspace: Workspace) -> "Normalised":
-        return self.weights.network(workspace)
+    def deciding(self, labels: Iterable[str] = (), categories: Categories | None = None) -> "Network":
+        """The network for one task, as ``Model.deciding`` gives it."""
+        if self.readout == "text" and not self.classes:
+            return replace(self, classes=text_classes(labels, categories))
+        return replace(self, categories=tuple((categories or {}).items()))
 
-    def find_layers(self, workspace: Workspace, loaded: "Normalised", names: Sequence[str]) -> "list[Seen]":
-        from cache_tool.models.layers import find_layers
+    def open(self, job: Job) -> "Model":
+        model = self.open_bare(job)
+        if self.readout:
+            model = model.changed(readout=FittedReadout.load(job, self.parents[-1]))
+        return model.deciding(categories=dict(self.categories))
 
-        return find_layers(loaded, names, self.preprocessing.size, self.weights.unloaded_parts(workspace))
+    def open_bare(self, job: Job) -> "Model":
+        """The model with no read-out but its own head."""
+        from torch import nn
 
-    def classes(self, workspace: Workspace, loaded: "Normalised") -> "Classes":
-        from cache_tool.models.heads import classes_of
+        from cache_tool.models.model import Model
+        from cache_tool.networks.normalised import Declared, Normalised
 
-        found = classes_of(loaded, self.preprocessing.size, self.weights.unloaded_parts(workspace))
-        if found is None:
-            raise InputError(f"{self.label} has no trained classifier. `cachetool ablate` trains some on its layers.")
-        return found
+        if isinstance(self.weights, Pretrained):
+            network, stated = self.weights.network(job.workspace), () if self.readout else self.classes
+            return Model(self.label, network, self.preprocessing, device=job.device, classes=stated)
+        assert self.trained_on
+        source, artifact = self.weights, job.parent(self.weights)
+        if self.classifier:
+            layers = {"map": source.features(artifact), "logits": self.classifier.head(job.parent(self.classifier))}
+        else:
+            pooling = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+            layers = source.stages(artifact) | {"gap": pooling, "logits": source.head(artifact)}
+        names = job.parent(self.trained_on).read_json(INDEX)["classes"]
+        declared = Declared(classifier=True, class_names=tuple(names), layers=tuple(layers))
+        network, scale = (
+            Normalised(nn.Sequential(OrderedDict(layers)), declared=declared).eval(),
+            self.trained_on.value_range,
+        )
+        return Model(self.label, network, self.preprocessing, device=job.device, value_range=tuple(scale))
+
+
+@dataclass(frozen=True)
+class FittedReadout(Step):
+    """The weights of a read-out from text or from examples, so that they are computed once."""
+
+    kind = "readouts"
+    on_device = True
+
+    network: Network
+
+    @property
+    def title(self) -> str:
+        return f"{self.network.label} {self.network.readout}"
+
+    @property
+    def parents(self) -> Sequence[Step]:
+        return (*replace(self.network, readout="").parents, *filter(None, [self.network.examples]))
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        network = self.network
+        examples = [network.examples.name, asdict(network.preprocessing)] if network.examples else None
+        return {"readout": network.readout, "prompt": network.prompt, "classes": network.classes, "examples": examples}
+
+    @property
+    def cost(self) -> Cost:
+        network = self.network
+        passes = network.examples.count if network.examples else (len(network.classes) or 1000) / 3
+        return Cost(3 + passes * network.seconds)
+
+    def compute(self, job: Job) -> Summary:
+        import numpy as np
+
+        network, model = self.network, self.network.open_bare(job)
+        if network.examples:
+            readout = model.fitted(network.readout, network.examples.open(job.workspace)).classifier
+        else:
+            readout = model.text_readout(network.classes, network.prompt)
+        arrays: Any = {name: getattr(readout, name) for name in ("weights", "biases", "examples")}
+        np.savez(job.folder / READOUT, classes=readout.classes, **arrays)
+        return {"kind": readout.kind, "about": readout.about}
+
+    @staticmethod
+    def load(job: Job, step: Step) -> "Readout":
+        import numpy as np
+
+        from cache_tool.models.classes import named_classes
+        from cache_tool.models.readouts import Readout
+
+        artifact = job.parent(step)
+        arrays = dict(np.load(artifact.file(READOUT)))
+        return Readout(classes=named_classes(arrays.pop("classes").tolist()), **artifact.summary, **arrays)
 
 
 @dataclass(frozen=True)
 class NetworksResult(Step):
-    """A result that shows some whole networks side by side."""
+    """A result that shows some networks side by side."""
 
     networks: tuple[Network, ...]
 
     @property
     def title(self) -> str:
-        labels = ",".join(network.label for network in self.networks)
+        labels = ",".join(dict.fromkeys(network.label for network in self.networks))
         return labels if len(labels) < 50 else f"{len(self.networks)} networks"
 
+    @property
+    def parents(self) -> Sequence[Step]:
+        return [parent for network in self.networks for parent in network.parents]
 
-def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Network, ...]:
-    """From ``NetworkOptions``."""
-    backbones, dataset, networks = listed(options.get("backbone")), options.get("dataset"), []
-    Compute.of(options)
-    mark_workspace(workspace)
-    if not backbones and not dataset:
-        raise InputError("Give --backbone for a pretrained network, or --dataset and --erf for a trained base.")
-    for needed, given, names in (("--backbone", backbones, OPTIONS), ("--dataset", dataset, ("erf", "seed"))):
-        refuse_options(options, f"needs {needed}", () if given else names)
-    if dataset and (listed(options.get("erf")) or not backbones):
-        for trial in Request.of(workspace, dataset, [11], erf=options.get("erf"), seed=options.get("seed")).trials:
-            assert isinstance(trial.source, Base)
-            networks.append(Network(trial.source, trial.source.preprocessing, 4 * trial.source.load.inference))
-    # A module of the user's that comes with no preprocessing gets the recipe's.
-    recipe = open_dataset(workspace, dataset)[1] if dataset and backbones else PRESETS["paper"]
-    for step, preprocessing in open_all(workspace, backbones, options, recipe.preprocessing):
-        macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
-        networks.append(Network(step, preprocessing, macs / 100e9))
-    return tuple(networks)
-
-
-def refuse_training_options(options: Mapping[str, Any], needed: str) -> None:
-    """For a command that can run either whole networks or follow-ups."""
-    refuse_options(options, f"needs {needed}", [name for name in options if name not in NetworkOptions.__annotations__])
-
-
-def describe_inputs(workspace: Workspace, networks: Sequence[Network]) -> str:
-    """Which pixels each pretrained network gets."""
-    return "\n".join(
-        network.weights.describe_input(workspace, network.preprocessing)
-        for network in networks
-        if isinstance(network.weights, Pretrained)
-    )
-
-
-def build_for(workspace: Workspace, networks: Sequence[Network], step: Step, options: Mapping[str, Any]) -> Artifact:
-    return build(workspace, [step], Compute.of(options), preamble=describe_inputs(workspace, networks))[0]
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"networks": [[network.label, network.spec] for network in self.networks]}

@@ -51,6 +51,21 @@ class NetworkOptions(BackboneOptions, OneSeedOptions, ComputeOptions, total=Fals
     dataset: Annotated[str | Path | None, "The dataset of a trained base, in place of a backbone or beside one."]
 
 
+class ReadoutOptions(TypedDict, total=False):
+    readout: Annotated[
+        str | None,
+        "What gives the classes: head, text, prototypes or linear. The default is prototypes with examples, text for "
+        "a model that has a text tower, and otherwise its own head.",
+    ]
+    examples: Annotated[Any, "Labelled images for the read-outs prototypes and linear. They are never scored."]
+    classes: Annotated[Any, "A file that lists the names of the outputs in order, or the classes of a text read-out."]
+    prompt: Annotated[str | None, 'The sentence of a text read-out. The default is "a photo of a {}."']
+
+
+class ModelOptions(NetworkOptions, ReadoutOptions, total=False):
+    pass
+
+
 class Options(BaseOptions, BackboneOptions, total=False):
     layer: Annotated[Names | None, "The backbone's layers, as `cachetool layers` lists them, or all."]
 

@@ -1,16 +1,17 @@
 """``features``."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 from cache_tool.artifacts.artifact import MANIFEST, Artifact, read_sealed
 from cache_tool.artifacts.outputs import write_output
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.image_sets import open_images
 from cache_tool.errors import InputError, one_of
-from cache_tool.experiments.networks import build_for, open_networks
+from cache_tool.experiments.opening import build_for, open_networks
 from cache_tool.experiments.options import Names, NetworkOptions, listed
-from cache_tool.feature_arrays.steps import POOLS, Features
+from cache_tool.feature_arrays.steps import Features
+from cache_tool.models.choices import POOLS
 from cache_tool.public import public
 from cache_tool.system.files import writable
 
@@ -48,7 +49,7 @@ class FeatureArrays(Artifact):
 @public
 def features(
     workspace: Workspace,
-    images: str | Path,
+    images: Any,
     *,
     layer: Names,
     pool: str = "mean",
@@ -60,7 +61,7 @@ def features(
     """Turn any images into arrays, from any layers of one network, in one forward pass.
 
     Args:
-        images: A folder, a CSV file or a dataset's name. Labels are not needed.
+        images: A folder, a CSV file or a dataset's name. Python also takes what ``open_model``'s models do.
         layer: The layers by name, or all for those that `cachetool layers` lists.
         pool: Over positions: mean or max, cls for the class token, or none for the output as it is.
         output: A .npz, .csv or .zarr file to write.
@@ -82,7 +83,8 @@ def features(
         raise InputError("Give --layer: some names from `cachetool layers`, or all.")
     if output and file.suffix.lower() not in (".npz", ".csv", ".zarr"):
         raise InputError(f"--output {output} must end in .npz, .csv or .zarr.")
-    if output and (file.resolve() == Path(images).expanduser().resolve() or not writable(file)):
+    listing = Path(images).expanduser().resolve() if isinstance(images, str | Path) else None
+    if output and (file.resolve() == listing or not writable(file)):
         raise InputError(f"--output {output} is the list of images itself, or cannot be written. Give another name.")
     if replace and not output:
         raise InputError("--replace needs --output.")

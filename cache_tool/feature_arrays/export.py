@@ -61,7 +61,7 @@ def _csv(artifact: Artifact, arrays: dict[str, ArrayReader], path: Path) -> None
 def _zarr(artifact: Artifact, arrays: dict[str, ArrayReader], path: Path) -> None:
     import zarr
 
-    for name in artifact.checksums["files"]:
+    for name in (name for name in artifact.checksums["files"] if "/" in name or name == "zarr.json"):
         (path / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(artifact.file(name), path / name)
     with warnings.catch_warnings(action="ignore"):  # xarray asks for this, and zarr calls it no part of the format yet.

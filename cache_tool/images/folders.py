@@ -27,5 +27,3 @@ def list_images(path: Path) -> Listing:
     return (
         Listing(path.parent, entries=[Entry(path.name, "")]) if is_image(path.name) else read_table(path, dataset=False)
     )
-
-

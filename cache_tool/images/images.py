@@ -1,5 +1,6 @@
 """The one type for a set of images, wherever they are kept."""
 
+import io
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -46,10 +47,14 @@ def decode_all(items: list[Any], preprocessing: Preprocessing, value_range: Sequ
         if not isinstance(item, File):
             return pictures.square(item, preprocessing, value_range)
         content = item.read()
+        if item.path.endswith(".npy"):
+            return pictures.square(np.load(io.BytesIO(content)), preprocessing, value_range)
         try:
             return pictures.decode(content, preprocessing, value_range)
         except pictures.UNREADABLE as error:
-            raise InputError(f"{Path(item.root, item.path)} cannot be read: {pictures.problem(error, content)}.") from None
+            raise InputError(
+                f"{Path(item.root, item.path)} cannot be read: {pictures.problem(error, content)}."
+            ) from None
 
     return pictures.stacked(list(in_parallel(square, items)), preprocessing.resize)
 

@@ -3,13 +3,14 @@
 import os
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 from cache_tool.system.files import CONFIG, as_text
 
+SPLITS = ("train", "test")
 # HEIC is here although it cannot be read, so that such photos are reported and never passed over.
 EXTENSIONS = frozenset((
     "jpg", "jpeg", "jpe", "jfif", "png", "webp", "bmp", "tif", "tiff", "gif", "ppm", "pgm", "pbm", "pnm", "jp2",

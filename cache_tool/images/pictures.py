@@ -4,10 +4,10 @@ import io
 import struct
 import warnings
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
 from cache_tool.images import depth
 from cache_tool.recipe import Preprocessing
@@ -95,8 +95,19 @@ def square(image: Image.Image | np.ndarray, preprocessing: Preprocessing, value_
             fitted = np.dstack([_fitted(plane, plane.size, preprocessing) for plane in planes]).clip(0, 1)
             return fitted.repeat(3 // fitted.shape[2], 2)
         image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
-    values = np.asarray(image) if depth.is_deep_grey(image) else None
-    return np.asarray(_fitted(*_as_shown(image, image.size, values, value_range), preprocessing).convert("RGB"))
+    return np.asarray(_fitted(*_shown(image, value_range), preprocessing).convert("RGB"))
+
+
+def _shown(image: Image.Image, value_range: Sequence[float]) -> tuple[Image.Image, tuple[float, float]]:
+    return _as_shown(image, image.size, np.asarray(image) if depth.is_deep_grey(image) else None, value_range)
+
+
+@lenient()
+def as_array(image: Image.Image | np.ndarray, value_range: Sequence[float]) -> np.ndarray:
+    """An (H, W, C) array that ``square`` treats as it treats the image."""
+    return np.ascontiguousarray(
+        image if isinstance(image, np.ndarray) else np.atleast_3d(_shown(image, value_range)[0])
+    )
 
 
 def stacked(squares: Sequence[np.ndarray], side: int) -> np.ndarray:

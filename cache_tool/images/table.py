@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from cache_tool.errors import InputError, one_of
@@ -22,15 +22,15 @@ _HEADINGS = {
 }  # fmt: skip
 
 
-def _table(path: Path, needed: Sequence[str]) -> tuple[dict[str, int], Lines]:
-    """The columns' places, and the rows from the header on. Anything above the header is a title."""
+def find_columns(path: Path, known: Mapping[str, Sequence[str]], needed: Sequence[str]) -> tuple[dict[str, int], Lines]:
+    """The places of the columns that have ``known`` headings, and the rows from the header on, below any title."""
     headers = []
     for rows in readings(path):
         for index, (_, cells) in enumerate(rows[:100]):
             words = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
-            named = {name: next((h for h in headings if h in words), "") for name, headings in _HEADINGS.items()}
+            named = {name: next((h for h in headings if h in words), "") for name, headings in known.items()}
             if all(named[name] for name in needed):
-                rank = sum(_HEADINGS[name].index(named[name]) if named[name] else 99 for name in ("path", "label"))
+                rank = sum(known[name].index(named[name]) if named[name] else 99 for name in list(known)[:2])
                 headers.append((rank, index, rows, words, {name: word for name, word in named.items() if word}))
         if headers:  # A title may have such words too, and then stands above another row that has.
             below = {index - 1: words for _, index, _, words, _ in headers}
@@ -39,14 +39,15 @@ def _table(path: Path, needed: Sequence[str]) -> tuple[dict[str, int], Lines]:
             if twice := [word for word in named.values() if words.count(word) > 1]:
                 raise InputError(f"{path}, line {rows[index][0]}: two columns are called {twice[0]!r}. Rename one.")
             return {name: words.index(word) for name, word in named.items()}, rows[index:]
-    optional = "split and group" if "label" in needed else "label"
-    raise InputError(f"{path} needs a header row with the columns {' and '.join(needed)}, and optionally {optional}.")
+    optional = " and ".join(name for name in known if name not in needed)
+    more = f", and optionally {optional}" * bool(optional)
+    raise InputError(f"{path} needs a header row with the columns {' and '.join(needed)}{more}.")
 
 
 def read_table(path: Path, *, dataset: bool = True) -> Listing:
     """Unless it is a ``dataset``, labels are optional, splits are ignored, and every row counts, repeats too."""
     needed = ("path", "label") if dataset else ("path",)
-    columns, ((_, header), *rows) = _table(path, needed)
+    columns, ((_, header), *rows) = find_columns(path, _HEADINGS, needed)
     columns = {name: place for name, place in columns.items() if dataset or name in ("path", "label")}
     listing = Listing(path.parent, "CSV")
     listed: list[tuple[int, Entry]] = []

@@ -30,7 +30,9 @@ class Layer(NamedTuple):
     @property
     def map_shape(self) -> tuple[int, ...]:
         """Its channels, height and width, or nothing if it is no map."""
-        channels = self.shape[-1] if len(self.shape) == 2 or self.tap.channels_last else self.shape[:1] and self.shape[0]
+        channels = (
+            self.shape[-1] if len(self.shape) == 2 or self.tap.channels_last else self.shape[:1] and self.shape[0]
+        )
         return (channels or 0, self.tap.side, self.tap.side) if self.tap.side else ()
 
 
@@ -83,7 +85,9 @@ class Anatomy:
             raise InputError(f"--layer {name} is in the classifier, and the weights have nothing that fits that.")
         runs = [run for run in self.trace.runs if run.module is modules[name] and int(step or 0) in (0, run.tap.step)]
         if not runs:
-            raise InputError(f"--layer {given} {'has no such step' if step else 'does not run'}, or gives no output for each image.")
+            raise InputError(
+                f"--layer {given} {'has no such step' if step else 'does not run'}, or gives no output for each image."
+            )
         return runs[-1]
 
     def layers(self, names: Sequence[str] = (ALL,)) -> list[Layer]:

@@ -91,9 +91,7 @@ def _answering(layer: nn.Module, outputs: deque[Any]) -> Iterator[None]:
         vars(layer).update({"forward": replaced} if replaced else {})
 
 
-def resume(
-    network: Tapped, images: Tensor, tap: Tap, change: Change, calls: list[Call], kept: dict[Call, Any]
-) -> Any:
+def resume(network: Tapped, images: Tensor, tap: Tap, change: Change, calls: list[Call], kept: dict[Call, Any]) -> Any:
     """The same as ``run_changed``, from what ``run_keeping`` has kept of the tap's ``calls_until``."""
     answers: dict[nn.Module, deque[Any]] = {}
     for call in calls:

@@ -20,7 +20,9 @@ _HEADINGS = {"category": ("category", "categories"), "class": ("class", "classes
 _TITLES = ("class", "classes", "name", "names", "label", "labels", "class name", "class_name")
 
 
-def choose_readout(readout: str | None, has_text: bool, has_examples: bool, prompt: str | None, has_classes: bool) -> str:
+def choose_readout(
+    readout: str | None, has_text: bool, has_examples: bool, prompt: str | None, has_classes: bool
+) -> str:
     """The kind of read-out that the options ask for. It is empty for the network's own head, if that has one."""
     kind = readout or ("prototypes" if has_examples else "text" if has_text or prompt else "")
     one_of("--readout", kind or "head", READOUTS)
@@ -28,6 +30,8 @@ def choose_readout(readout: str | None, has_text: bool, has_examples: bool, prom
         raise InputError("--readout prototypes and --readout linear need labelled --examples, and no other takes any.")
     if has_examples and has_classes:
         raise InputError("--classes does not go with --examples, whose labels name the classes.")
+    if kind == "text" and not has_text:
+        raise InputError("--readout text and --prompt need an hf: model that has a text tower, such as SigLIP or CLIP.")
     if prompt is not None and (kind != "text" or not isinstance(prompt, str) or "{}" not in prompt):
         raise InputError(f'--prompt is for --readout text, and needs {{}} in the place of the class, as in "{PROMPT}"')
     return kind
@@ -41,7 +45,7 @@ def class_list(classes: Any) -> tuple[str, ...]:
         classes = _read_classes(existing_file("--classes", Path(classes)))
     if isinstance(classes, Mapping):
         classes = _by_number(list(classes.items()), "--classes")
-    if not isinstance(classes, Sequence) and not hasattr(classes, "tolist") or len(classes) < 2:
+    if (not isinstance(classes, Sequence) and not hasattr(classes, "tolist")) or len(classes) < 2:
         raise InputError("--classes must be a file or a list, with the names of two classes or more.")
     return tuple(class_name(str(name)) for name in classes)
 

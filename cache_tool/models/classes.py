@@ -41,7 +41,7 @@ class Classes(list[str]):
 
     def outputs(self, name: str) -> list[int]:
         """The outputs that a name may mean. An exact name counts before another spelling or a synonym."""
-        return sorted(self._meanings.get(class_name(name)) or name and self._meanings.get(f" {loosely(name)}") or ())
+        return sorted(self._meanings.get(class_name(name)) or (name and self._meanings.get(f" {loosely(name)}")) or ())
 
     def output(self, name: str | int, option: str = "--class") -> int:
         """The one output that the user means, by its name, its WordNet ID or its number."""
@@ -82,7 +82,7 @@ class Classes(list[str]):
         known = known if 2 * len(known) >= len(names) else {}
         if unknown := [name for name in names if name not in known]:
             notes.append(
-                f"The accuracy of {model} leaves out labels that name none of its classes, or several: {some_of(unknown)}."
+                f"The accuracy of {model} leaves out labels that name no one class of it: {some_of(unknown)}."
                 if known
                 else f"{model} has no accuracy here, because the labels ({some_of(names, 3)}) are not the names of its "
                 "classes. --classes names its outputs, and --categories groups them."
@@ -92,7 +92,10 @@ class Classes(list[str]):
     def members(self, categories: Mapping[str, Sequence[str | int]]) -> list[list[int]]:
         """Each category's outputs. Where every category is itself a class, and its members are not, it is that one."""
         try:
-            return [sorted({self.output(name, "--categories: the class") for name in names}) for names in categories.values()]
+            return [
+                sorted({self.output(name, "--categories: the class") for name in names})
+                for names in categories.values()
+            ]
         except InputError:
             if all(len(self.outputs(category)) == 1 for category in categories):
                 return list(map(self.outputs, categories))
@@ -106,7 +109,9 @@ def imagenet() -> Classes:
     info = ImageNetInfo()
     synonyms = [[wnid, *info.label_name_to_description(wnid).split(", ")] for wnid in info.label_names()]
     firsts = [words[1] for words in synonyms]
-    return Classes([f"{words[1]} ({words[0]})" if firsts.count(words[1]) > 1 else words[1] for words in synonyms], synonyms)
+    return Classes(
+        [f"{words[1]} ({words[0]})" if firsts.count(words[1]) > 1 else words[1] for words in synonyms], synonyms
+    )
 
 
 def named_classes(names: Sequence[str]) -> Classes:

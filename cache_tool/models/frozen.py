@@ -88,7 +88,9 @@ class Frozen:
             if any(error.max() > WORST * room or error.mean() + 4 * error.std() > room for error, room, _ in measured):
                 return False
             reach = tuple(float(max(error.max(), error.mean() + 4 * error.std())) for error, *_ in measured)
-            floors = tuple(float((error * _norms(true).cpu()).median()) / (WORST * room) for error, room, true in measured)
+            floors = tuple(
+                float((error * _norms(true).cpu()).median()) / (WORST * room) for error, room, true in measured
+            )
             passed[share] = Lowering(share, reach, floors), network
             return True
 

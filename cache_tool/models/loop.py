@@ -1,9 +1,9 @@
 """The one loop that runs a model over images: it prefetches, fits batches to the device and reports progress."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,8 +12,10 @@ from torch import Tensor
 from cache_tool import progress
 from cache_tool.errors import CachetoolError, some_of
 from cache_tool.images.images import Images
-from cache_tool.models.probes import picture_kinds
+from cache_tool.models.measured import Measured, picture_ids
+from cache_tool.models.probes import FAINT, picture_kinds
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, send, staged, to_images
+from cache_tool.networks.freezing import probe
 from cache_tool.recipe import Preprocessing
 from cache_tool.system.threads import prefetch
 
@@ -48,36 +50,12 @@ class Measurer:
         with computing(model.device) as device:
             self.measure = Shrinking(measure, inference_batch(device, model.preprocessing.size), model.paired)
 
-
-class Measured(NamedTuple):
-    """What a measurer gave for some images, in memory or in a store that is indexed like an array."""
-
-    arrays: Mapping[str, Any]  # float32, with a row for each image.
-    pictures: np.ndarray
-    facts: Mapping[str, Any]
-
-
-def picture_ids(pixels: np.ndarray) -> np.ndarray:
-    """A number for each (H, W, 3) picture that depends on its pixels alone. That of a blank picture is negative."""
-    levels = pixels if pixels.dtype == np.uint8 else np.rint(255 * pixels.clip(0, 1)).astype(np.uint8)
-    ids = np.array([int.from_bytes(hashlib.sha256(picture.tobytes()).digest()[:7]) + 1 for picture in levels], np.int64)
-    plain = np.ptp(levels[:, ::8, ::8], axis=(1, 2)).max(1, initial=0) <= 2
-    plain[plain] = np.ptp(levels[plain], axis=(1, 2)).max(1, initial=0) <= 2
-    return np.where(plain, -ids, ids)
-
-
-def picture_notes(images: Images, pictures: np.ndarray) -> list[str]:
-    """Sentences that name the pictures that reach a model blank, and different files that reach it the same."""
-    first, notes = dict[int, str](), []
-    pairs = dict.fromkeys(zip(pictures.tolist(), images.paths, strict=True))
-    if blank := [path for picture, path in pairs if picture < 0]:
-        notes.append(
-            f"Images of {images.name} that reach the network blank ({len(blank):,}): {some_of(blank)}. "
-            "Transparent areas become white, and --fit pad keeps what a crop would lose."
-        )
-    if same := [f"{first[p]} = {path}" for p, path in pairs if p > 0 and first.setdefault(p, path) != path]:
-        notes.append(f"Images of {images.name} that are identical to others ({len(same):,}): {some_of(same)}.")
-    return notes
+    def shapes(self) -> dict[str, list[int]]:
+        """The shape of what each output has for one image."""
+        size = self.model.preprocessing.size
+        with computing(self.model.device) as device:
+            outputs = self.measure(Batch(probe((1, 3, size, size)).to(device), np.ones(1, int), np.full(1, FAINT)))
+        return {name: list(output.shape[1:]) for name, output in zip(self.names, outputs, strict=True)}
 
 
 def batches(images: Images, preprocessing: Preprocessing, size: int, device: torch.device) -> Iterator[Batch]:
@@ -100,7 +78,7 @@ def run(
 ) -> Measured:  # fmt: skip
     """Measure every image. With ``doing``, its progress is shown under that name. ``allocate`` makes each array."""
     model, arrays, pictures, done = measurer.model, list[np.ndarray](), np.empty(len(images), np.int64), 0
-    tracking = progress.listener.track(doing, len(images)) if doing else progress.untracked()
+    tracking = progress.listener.track(doing, len(images)) if doing else nullcontext(lambda amount: None)
     with computing(model.device) as device, tracking as advance:
         for batch in batches(model.sees(images), model.preprocessing, measurer.measure.batch, device):
             outputs, rows = measurer.measure(batch), slice(done, done + len(batch))

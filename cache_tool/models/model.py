@@ -19,7 +19,8 @@ from cache_tool.models.anatomy import Anatomy
 from cache_tool.models.choices import POOLS, Categories, text_classes
 from cache_tool.models.classes import IMAGENET_CLASSES, Classes, imagenet, named_classes, numbered_classes
 from cache_tool.models.frozen import Frozen
-from cache_tool.models.loop import Measured, Measurer, picture_notes, run
+from cache_tool.models.loop import Measurer, run
+from cache_tool.models.measured import Measured, picture_notes
 from cache_tool.models.outputs import EMBEDDING, LOGITS, SIGMOIDS
 from cache_tool.models.pooling import Pooled
 from cache_tool.models.readouts import Readout, Scorer
@@ -80,7 +81,7 @@ class Model:
     def readout(self) -> Readout | None:
         """What gives its classes. A network that has no classifier and was given no read-out has none."""
         if self._prompt:
-            return self._from_text(self._stated or imagenet())
+            return self.text_readout(self._stated, self._prompt)
         output, declared = self.anatomy.output, self.network.declared
         count, names = max(2, output.size), self._stated or declared.class_names
         if output.meaning == EMBEDDING:
@@ -91,14 +92,17 @@ class Model:
             raise InputError(f"--classes has {len(names):,} names, and {self.name} has {count:,} classes.")
         names = [f"not {names[0]}", names[0]] if len(names) == 1 == output.size else names
         classes = named_classes(names) if len(names) == count else numbered_classes(count)
-        taken = [f"its {output.size:,} outputs are taken for logits"] * (declared.classifier is None and output.meaning == LOGITS)
+        taken = [f"its {output.size:,} outputs are taken for logits"] * (
+            declared.classifier is None and output.meaning == LOGITS
+        )
         taken += ["its classes are taken for ImageNet's"] * (count == IMAGENET_CLASSES != len(names))
         several = output.size > 1 and (declared.multi_label or output.meaning == SIGMOIDS)
         return Readout("head", classes, ", and ".join(taken), multi_label=several)
 
-    def _from_text(self, names: Sequence[str]) -> Readout:
+    def text_readout(self, names: Sequence[str], prompt: str) -> Readout:
+        """A zero-shot read-out of these classes, or without any of ImageNet's."""
         with computing("cpu"):
-            return readouts.from_text(self.network.declared, names, self._prompt, self.name)
+            return readouts.from_text(self.network.declared, names or imagenet(), prompt, self.name)
 
     @property
     def classifier(self) -> Readout:
@@ -115,17 +119,33 @@ class Model:
         """The names of the columns that ``predict`` gives."""
         return self.classifier.classes
 
+    @property
+    def facts(self) -> dict[str, Any]:
+        """Its read-out as plain values, to store with what is measured. ``Classes(*classes)`` restores those."""
+        if self.readout is None:
+            return {"readout": None, "about": None, "classes": None, "examples": []}
+        readout, classes = self.readout, self.readout.classes
+        record = [list(classes), classes.synonyms, classes.named]
+        return {
+            "readout": readout.kind,
+            "about": str(readout),
+            "classes": record,
+            "examples": readout.examples.tolist(),
+        }
+
     def deciding(self, labels: Iterable[str] = (), categories: Categories | None = None) -> "Model":
         """The model for one task. It decides among any categories; a text read-out names those, or else the labels."""
         if self._prompt and not self._stated and (names := text_classes(labels, categories)):
-            return self.changed(readout=self._from_text(names), _prompt="")
+            return self.changed(readout=self.text_readout(names, self._prompt), _prompt="")
         return self.changed(readout=self.classifier.grouped(categories), _prompt="") if categories else self
 
     def fitted(self, kind: str, examples: Images) -> "Model":
         """The model with a read-out of that kind, from labelled examples."""
         labelled = examples.take([row for row, label in enumerate(examples.labels) if label])
         if len(set(labelled.labels)) < 2:
-            raise InputError(f"--examples {examples.name} needs two classes or more, with a folder or a label for each.")
+            raise InputError(
+                f"--examples {examples.name} needs two classes or more, with a folder or a label for each."
+            )
         measured = self.measure(self.changed(readout=None).scoring(), labelled)
         embeddings = measured.arrays["embedding"]
         readout = readouts.from_examples(kind, embeddings, labelled.labels, measured.pictures, examples.name)
@@ -154,14 +174,15 @@ class Model:
     def scoring(self) -> Measurer:
         """What measures each image's ``embedding`` and ``logits``, in float32."""
         frozen = self.freeze(self.scorer())
-        return Measurer(self, ["embedding", "logits"], lambda batch: frozen(batch.images))
+        return Measurer(self, ["embedding", "logits"], lambda batch: frozen(batch.images), self.facts)
 
     def pooling(self, names: Sequence[str], pool: str) -> Measurer:
         """What measures the features of some layers, within 1% of float32."""
         one_of("--pool", pool, POOLS)
         pooled = Pooled(self.anatomy, names, pool)
         frozen = self.freeze(pooled)
-        return Measurer(self, [layer.name for layer in pooled.layers], lambda batch: frozen(batch.images, batch.kinds))
+        layers = [layer.name for layer in pooled.layers]
+        return Measurer(self, layers, lambda batch: frozen(batch.images, batch.kinds), {"pool": pool})
 
     def _measurer(self, method: str, *given: Any) -> Measurer:
         """The last one is kept, so that calls in a loop do not freeze the network again."""

@@ -57,13 +57,15 @@ def open_model(
     one_of("--device", device, ("auto", "cpu", "cuda", "mps"))
     names = class_list(classes)
     with computing("cpu"):
-        loaded = load_backbone(backbone, weights=weights, weights_key=weights_key, mean=mean, std=std, size=size, fit=fit)
+        loaded = load_backbone(
+            backbone, weights=weights, weights_key=weights_key, mean=mean, std=std, size=size, fit=fit
+        )
     has_text = loaded.network.declared.encode_text is not None
     kind = choose_readout(readout, has_text, examples is not None, prompt, bool(names))
     model = Model(*loaded, device=device, classes=names, prompt=(prompt or PROMPT) * (kind == "text"))
     if examples is not None:
         return model.fitted(kind, model.gather(examples, name="the examples"))
-    if kind == "head" or names or (kind and not has_text):
+    if kind == "head" or names:
         return model.changed(readout=model.classifier)  # What was asked for is refused now, if it cannot be had.
     return model
 

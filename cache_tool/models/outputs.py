@@ -34,12 +34,13 @@ def _choose(traced: Trace, stated: int, name: str) -> Path:
     if not outputs:
         raise InputError(f"{name} returns nothing that has a row for each image.")
     vectors = [path for path, output in outputs.items() if is_vector(output)]
+    candidates = [outputs[path] for path in vectors]
     read = [run.given for run in traced.runs if run.given is not None]
     for fits in (
         lambda path: path[-1:] == ("logits",),
         lambda path: outputs[path].numel() == IMAGES * stated,
         lambda path: not any(_close(outputs[path], given) for given in read if given.shape[:1] == (IMAGES,)),
-        lambda path: not any(_is_softmax(outputs[path], outputs[other]) for other in vectors if other != path),
+        lambda path: not any(_is_softmax(outputs[path], other) for other in candidates if other is not outputs[path]),
     ):
         vectors = list(filter(fits, vectors)) or vectors
     if len(vectors) > 1:
@@ -74,9 +75,9 @@ def find_output(traced: Trace, declared: Declared, stated: int, name: str) -> Ou
     path = _choose(traced, stated, name)
     output, size = traced.outputs[path], traced.outputs[path].numel() // IMAGES
     weighted = [run for run in traced.runs if getattr(getattr(run.module, "weight", None), "ndim", 0) > 1]
-    if untrained := [run.tap for run in weighted if is_inside(run.tap.layer, declared.unloaded)]:
-        if declared.classifier is False and any(run.tap == untrained[-1] for run in weighted[-1:]):
-            return Output(path, EMBEDDING, size, untrained[0])
+    untrained = [run.tap for run in weighted if is_inside(run.tap.layer, declared.unloaded)]
+    if declared.classifier is False and untrained and untrained[-1] == weighted[-1].tap and is_vector(output):
+        return Output(path, EMBEDDING, size, untrained[0])  # Its head has no weights, so what that reads counts.
     if not is_vector(output) or declared.classifier is False or (path and path[-1] in _EMBEDDING_KEYS):
         return Output(path, EMBEDDING, size)
     values = output.reshape(IMAGES, -1)

@@ -37,7 +37,9 @@ class Pooled(Tapped):
             return _class_token(layer, declared) is not None if pool == "cls" else bool(layer.map_shape)
 
         self.layers = list(filter(can_pool, layers))
-        if refused := [layer.name for layer in layers if not can_pool(layer) and (layer.name in names or not self.layers)]:
+        if refused := [
+            layer.name for layer in layers if not can_pool(layer) and (layer.name in names or not self.layers)
+        ]:
             if pool == "cls":
                 raise InputError(f"--layer {refused[0]} has no class token. Give --pool mean, max or none.")
             raise InputError(f"--layer {refused[0]} has no positions in the image to pool over. Give --pool none.")

@@ -34,7 +34,9 @@ def _photo(number: int, size: int, rng: np.random.Generator) -> Image.Image:
     with Image.open(Path(spec.origin).parent / name) as whole:
         side = min(whole.size) * rng.uniform(0.35, 1)
         left, top = (rng.uniform(0, length - side) for length in whole.size)
-        photo = whole.convert("RGB").resize((size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side))
+        photo = whole.convert("RGB").resize(
+            (size, size), Image.Resampling.BILINEAR, (left, top, left + side, top + side)
+        )
     contrast = np.asarray(photo).std((0, 1)).max()
     changes = {
         3: lambda: ImageEnhance.Color(photo).enhance(0),

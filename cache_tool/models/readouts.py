@@ -46,7 +46,7 @@ class Readout:
 def from_text(declared: Declared, names: Sequence[str], prompt: str, model: str) -> Readout:
     """Zero-shot classes. Underscores and plus signs in a name are spaces in its prompt."""
     if declared.encode_text is None:
-        raise InputError(f"--readout text needs an hf: model with a text tower, and {model} has none.")
+        raise InputError(f"{model} has no text tower with trained weights. Give it classes with --examples.")
     classes = named_classes(names)
     synonyms = classes.synonyms or [()] * len(classes)
     words = [known[1] if known else name for name, known in zip(classes, synonyms, strict=True)]
@@ -94,12 +94,18 @@ class Scorer(Tapped):
         self.multi_label = bool(readout and readout.multi_label)
         weights, biases, shares = None, None, None
         if readout and readout.weights is not None:
-            weights, biases = (torch.tensor(values, dtype=torch.float32) for values in (readout.weights, readout.biases))
+            weights, biases = (
+                torch.tensor(values, dtype=torch.float32) for values in (readout.weights, readout.biases)
+            )
         if readout and readout.members:
             shares = torch.zeros(len(readout.members), 1 + max(map(max, readout.members)))
             for row, outputs in zip(shares, readout.members, strict=True):
                 row[list(outputs)] = 1 / len(outputs)
-        for name, values in (("weights", weights), ("biases", biases), ("log_shares", None if shares is None else shares.log())):
+        for name, values in (
+            ("weights", weights),
+            ("biases", biases),
+            ("log_shares", None if shares is None else shares.log()),
+        ):
             self.register_buffer(name, values)
 
     def _run(self, images: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,4 +1,4 @@
-"""What each layer knows of place: its receptive field, whether it embeds positions, and how well they can be decoded."""
+"""What each layer knows of place: its receptive field, whether it embeds positions, and how well they decode."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode
 
 from cache_tool.models.anatomy import Anatomy, Layer
 from cache_tool.models.taps import Cuts
+from cache_tool.networks.architecture import WHOLE_IMAGE
 from cache_tool.networks.devices import computing
 from cache_tool.networks.freezing import probe
 from cache_tool.tables import Row
 
-WHOLE_IMAGE = 0.9  # The share of the image's side from which a receptive field counts as all of it.
 DECODED_TOKENS, DECODING_DRAWS, LEAST_DECODED_SIDE = 38, 20, 14
 
 
@@ -25,7 +25,9 @@ def _maps(anatomy: Anatomy, layers: Sequence[Layer], images: Tensor) -> tuple[Te
     return Cuts(anatomy.network, [layer.tap for layer in layers])(images) if layers else ()
 
 
-def pixel_gradients(anatomy: Anatomy, layers: Sequence[Layer], places: Sequence[tuple[int, int]]) -> list[Tensor | None]:
+def pixel_gradients(
+    anatomy: Anatomy, layers: Sequence[Layer], places: Sequence[tuple[int, int]]
+) -> list[Tensor | None]:
     """How much each layer's vector at its (y, x) place depends on each pixel: (size, size), or None if unknown."""
     images, gradients = probe((3, 3, anatomy.size, anatomy.size)).requires_grad_(), list[Tensor | None]()
     with computing("cpu", gradients=True):
@@ -59,7 +61,9 @@ class _WithoutPadding(TorchFunctionMode):
             return corner.expand_as(made).clone() if (source == corner).all() else made
         if not torch.allclose(source, source[:, :, :1, :1], rtol=1e-5, atol=1e-7):
             return made
-        wide = function(source[:, :, :1, :1].expand(-1, -1, *(n + 32 for n in source.shape[2:])), *given[1:], **named or {})
+        wide = function(
+            source[:, :, :1, :1].expand(-1, -1, *(n + 32 for n in source.shape[2:])), *given[1:], **named or {}
+        )
         return wide[:, :, wide.shape[2] // 2, wide.shape[3] // 2, None, None].expand_as(made).clone()
 
 
@@ -72,7 +76,7 @@ def embeds_positions(anatomy: Anatomy, layers: Sequence[Layer]) -> list[bool]:
 
 
 def position_r2(maps: np.ndarray) -> float | None:
-    """How well ridge regression from a few of a (C, H, H) map's vectors gives the others' x and y (arXiv:2603.16840)."""
+    """How well a ridge fit to a few of a (C, H, H) map's vectors gives the others' x and y (arXiv:2603.16840)."""
     side = maps.shape[1]
     if side < LEAST_DECODED_SIDE or not np.isfinite(maps).all():
         return None

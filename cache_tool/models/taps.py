@@ -1,8 +1,7 @@
 """Reading layers' outputs in one forward pass, as they are or as maps."""
 
 import copy
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache, partial
 from typing import Any, NamedTuple

@@ -17,6 +17,7 @@ KERNELS = {
 _BLOCKS = ((128, 2), (256, 2), (512, 2), (1024, 1))  # Maps and stride.
 _STEM = 64
 BASE_STRIDE = 8
+WHOLE_IMAGE = 0.9  # The share of the image's side from which a receptive field counts as all of it.
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,15 @@
 """Choosing a device, and the precision that is native and safe on it."""
 
 import math
-from contextlib import ExitStack
-from cache_tool.errors import is_out_of_memory
-import gc
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from cache_tool.errors import is_out_of_memory
 from cache_tool.networks.float32 import true_float32
 from cache_tool.system import hardware, process
 

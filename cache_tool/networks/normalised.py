@@ -48,3 +48,7 @@ class Normalised(nn.Module):
         if self.colours == "grey":  # Pillow's weights. They add up to 1, so the order of the two steps is free.
             images = 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
         return self.model(images.flip(1) if self.colours == "bgr" else images)
+
+    def to_pixels(self, normalised: Tensor) -> Tensor:
+        """The RGB for which ``forward`` would give the network this input."""
+        return (normalised.flip(1) if self.colours == "bgr" else normalised) * self.std + self.mean

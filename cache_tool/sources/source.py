@@ -8,14 +8,11 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.step import Step
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.steps import Dataset
-from cache_tool.networks.architecture import Load
+from cache_tool.networks.architecture import WHOLE_IMAGE, Load
 from cache_tool.recipe import Preprocessing, Recipe
 
 if TYPE_CHECKING:
     from torch import nn
-
-
-WHOLE_IMAGE = 0.9  # The share of the image's side from which a receptive field counts as all of it.
 
 
 @dataclass(frozen=True)

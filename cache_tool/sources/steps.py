@@ -1,16 +1,12 @@
 """The base as a source, and what training a network costs."""
 
-from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any
 
 from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.artifacts.building import build
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
-from cache_tool.artifacts.workspace import Workspace
-from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import Dataset, DecodedImages
 from cache_tool.errors import CachetoolError
 from cache_tool.networks import architecture
@@ -21,8 +17,6 @@ from cache_tool.training.settings import Training
 
 if TYPE_CHECKING:
     from torch import nn
-
-    from cache_tool.networks.normalised import Normalised
 
 
 @dataclass(frozen=True)
@@ -112,23 +106,6 @@ class Base(Source):
         trunk = load_base(artifact, dense=True).trunk
         return {"unit1": trunk[:2]} | {f"unit{place}": trunk[place] for place in range(2, len(trunk))}
 
-    def network(self, workspace: Workspace) -> "Normalised":
-        """The whole of it, with layers that are named as in ``stages``, then ``gap`` and ``logits``."""
-        from torch import nn
-
-        from cache_tool.networks.normalised import Normalised
-
-        artifact = workspace.get(self)
-        pooling = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-        layers = self.stages(artifact) | {"gap": pooling, "logits": self.head(artifact)}
-        model: Any = nn.Sequential(OrderedDict(layers))
-        (index,) = build(workspace, [self.dataset], quiet=True)
-        model.listed_layers, model.class_names = list(layers), index.read_json(INDEX)["classes"]
-        return Normalised(model, (0, 0, 0), (1, 1, 1)).eval()
-
-    def unloaded_parts(self, workspace: Workspace) -> tuple[str, ...]:
-        return ()
-
     def head(self, artifact: Artifact) -> "nn.Module":
         from cache_tool.sources.loading import load_base
 
@@ -145,7 +122,7 @@ class Base(Source):
         settings: dict[str, Any] = {"erf": self.erf, "classes": self.dataset.classes, "width": self.width}
         with seeded(self.seed):
             network = BaseNet(**settings)
-        with computing(job.device) as device:
+        with computing(job.device, gradients=True) as device:
             feed = ImageFeed(job.parent(self.images).path, self.preprocessing, self.schedule.flip, device)
             training = Training(self.schedule, self.seed)
             learner = Learner(self.title, network, network.forward_distinct, training, job.scratch)

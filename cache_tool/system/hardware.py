@@ -1,5 +1,6 @@
 """The cores, memory and device that this process may use. torch is imported only once there is work for it."""
 
+import gc
 import math
 import os
 import shutil
@@ -149,6 +150,7 @@ def gpu_memory() -> int:
     """The bytes that a job can have on the CUDA device. The driver counts what torch keeps for reuse as taken."""
     from torch import cuda
 
+    gc.collect()  # An earlier job's tensors may be held by cycles, and would count as taken.
     return cuda.mem_get_info()[0] + cuda.memory_reserved() - cuda.memory_allocated()
 
 

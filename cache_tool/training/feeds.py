@@ -8,10 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cache_tool.data.centres import file_crops
-from cache_tool.data.splitting import SPLITS
-from cache_tool.images.listing import Files
-from cache_tool.networks.devices import send, staged
+from cache_tool.images.listing import SPLITS
+from cache_tool.networks.devices import staged, to_images
 from cache_tool.recipe import Preprocessing
 from cache_tool.system import hardware
 from cache_tool.system.store import ArrayReader
@@ -62,11 +60,6 @@ def random_places(rng: np.random.Generator, count: int, preprocessing: Preproces
     return rng.integers([choices, choices, 1 + flip], size=(count, 3))
 
 
-def to_images(pixels: np.ndarray | Tensor, device: torch.device) -> Tensor:
-    """(N, H, W, 3) uint8 to channels-last (N, 3, H, W) in [0, 1]."""
-    return send(pixels, device).permute(0, 3, 1, 2).float().div_(255)
-
-
 class ImageFeed:
     """A feed of decoded images: random crops and flips for a draw that has a seed, and otherwise centre crops."""
 
@@ -94,12 +87,3 @@ class ImageFeed:
 
         for pixels in prefetch(read, draws, self._threads):
             yield to_images(pixels, self._device)
-
-
-def file_batches(files: Files, preprocessing: Preprocessing, batch: int, device: torch.device) -> Iterator[Tensor]:
-    """The files' centre crops, in order. Decoding beside a CPU's forward pass would only stall its threads."""
-    rows, size = range(len(files.paths)), batch * -(-32 // batch)
-    runs = (rows[start : start + size] for start in rows[::size])
-    for pixels in prefetch(lambda run: file_crops(files, run, preprocessing), runs, int(device.type != "cpu")):
-        for start in range(0, len(pixels), batch):
-            yield to_images(pixels[start : start + batch], device)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from cache_tool.models.heads import _imagenet
 from PIL import Image
 from torch import nn
 
@@ -9,7 +10,6 @@ import analysis
 import cache_tool
 from analysis.methods.reliance.tiles import tile_positions
 from cache_tool import InputError
-from cache_tool.models.heads import _imagenet
 from tests.kit import photos, small_cnn
 
 

@@ -13,8 +13,9 @@ from torch import nn
 import cache_tool
 import cache_tool.cache.extraction
 from cache_tool import CachetoolError, InputError
-from cache_tool.feature_arrays import arrays
+from cache_tool.experiments import measurements
 from cache_tool.images import pictures
+from cache_tool.models.frozen import Frozen
 from tests.kit import centre_crops, flip_bit, hooked, photos, picture, relative_error, run_json, small_cnn
 
 
@@ -95,11 +96,12 @@ def test_a_repositorys_own_code_is_never_run(workspace, flat, tmp_path):
 def test_all_means_the_listed_layers_and_takes_one_pass(workspace, flat, monkeypatch):
     options, seen = {"backbone": small_cnn(), "size": 32}, []
     listed = [row["layer"] for row in cache_tool.list_layers(workspace, **options)]
-    batches, run = arrays.file_batches, arrays.FastSource._run
-    monkeypatch.setattr(arrays, "file_batches", lambda *given: seen.clear() or batches(*given))
-    monkeypatch.setattr(arrays.FastSource, "_run", lambda self, images: seen.append(len(images)) or run(self, images))
+    run = Frozen.__call__
+    monkeypatch.setattr(
+        Frozen, "__call__", lambda self, images, kinds=None: seen.append(len(images)) or run(self, images)
+    )
     assert cache_tool.features(workspace, flat, layer="all", **options).table["layer"].tolist() == listed
-    assert sum(seen) == 5
+    assert sum(seen) == 1 + 5  # One fixed picture shows the shapes.
     with pytest.raises(InputError, match="has no class token"):
         cache_tool.features(workspace, flat, layer="all", pool="cls", **options)
 
@@ -158,12 +160,14 @@ def decodes(monkeypatch):
 def test_features_resume_and_only_new_images_are_run(workspace, images, tmp_path, monkeypatch, decodes):
     folder = shutil.copytree(images, tmp_path / "copy")
     options = {"backbone": small_cnn(), "size": 32, "layer": "early,late"}
-    monkeypatch.setattr(arrays, "IMAGES_PER_PART", 16)
+    monkeypatch.setattr(measurements, "IMAGES_PER_PART", 16)
     monkeypatch.setattr("cache_tool.system.store.SHARD_BYTES", 1024)
-    part = arrays._part
+    part = measurements._part
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(
-            arrays, "_part", lambda *given: part(*given) if given[-2] < 64 else (_ for _ in ()).throw(KeyboardInterrupt)
+            measurements,
+            "_part",
+            lambda *given: part(*given) if given[-2] < 64 else (_ for _ in ()).throw(KeyboardInterrupt),
         )
         cache_tool.features(workspace, folder, **options)
     cache_tool.features(workspace, folder, **options)

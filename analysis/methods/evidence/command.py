@@ -8,7 +8,7 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.image_sets import open_image
 from cache_tool.errors import InputError, one_of
-from cache_tool.experiments.networks import build_for, open_networks, refuse_training_options
+from cache_tool.experiments.opening import build_for, open_networks, refuse_training_options
 from cache_tool.experiments.options import TrainingOptions
 from cache_tool.experiments.request import Request
 from cache_tool.public import public

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+from cache_tool.models.heads import Logits
 from torch import Tensor
 
 from analysis.methods.reliance.resuming import run_changed
-from cache_tool.models.heads import Logits
 from cache_tool.models.outputs import Tap, Tapped, as_map
 from cache_tool.networks.devices import send
 from cache_tool.networks.freezing import probe

@@ -6,22 +6,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from cache_tool.data.centres import file_crops
+from cache_tool.models.heads import Classes, Logits
 from torch import Tensor, nn
 
 from analysis.methods.evidence.evidence import exact_evidence, scrambling_costs
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.data.centres import file_crops
 from cache_tool.exhibits import exhibiting, panels, short, show_picture
 from cache_tool.experiments.networks import Network
 from cache_tool.images.listing import Files
 from cache_tool.loading.origin import ALL
-from cache_tool.models.heads import Classes, Logits
-from cache_tool.networks.devices import Shrinking, computing, inference_batch
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, to_images
 from cache_tool.networks.freezing import freeze
 from cache_tool.recipe import Preprocessing
 from cache_tool.tables import Row, write_csv
-from cache_tool.training.feeds import to_images
 
 EXACT, PIXELS, POSITIONS = "exact", "scrambled pixels", "scrambled positions"
 _MEANINGS = {

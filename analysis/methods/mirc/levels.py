@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from cache_tool.data.centres import centre_crops
 from torch import Tensor, nn
 
 from analysis.methods.mirc.search import Leaves, search
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.data.centres import centre_crops
-from cache_tool.networks.devices import Shrinking, computing, inference_batch
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, to_images
 from cache_tool.networks.freezing import freeze, probe
 from cache_tool.recipe import Preprocessing
 from cache_tool.system.files import write_json
-from cache_tool.training.feeds import read_labels, to_images
+from cache_tool.training.feeds import read_labels
 
 IMAGES_PER_PART = 128
 LEVELS_FILE = "levels.json"

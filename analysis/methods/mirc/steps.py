@@ -198,8 +198,9 @@ class Explanation(_Pictured):
         return Cost(4 + sum(_work(trial, self.max_boxes / 4) for trial, _ in self.shown))
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.mirc.summary import Shown, explain
         from cache_tool.data.centres import file_crops
+
+        from analysis.methods.mirc.summary import Shown, explain
         from cache_tool.images.depth import value_range
         from cache_tool.images.pictures import inspect
 

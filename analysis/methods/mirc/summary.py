@@ -7,6 +7,8 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from cache_tool.data.centres import file_crops
+from cache_tool.models.heads import Logits
 from torch import nn
 
 from analysis.methods.mirc import figures
@@ -14,11 +16,9 @@ from analysis.methods.mirc.levels import LEVELS_FILE, Loader, Model
 from analysis.methods.mirc.search import LEVELS, Leaves
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job
-from cache_tool.data.centres import file_crops
 from cache_tool.exhibits import exhibiting
 from cache_tool.experiments.networks import Network
 from cache_tool.images.listing import Files
-from cache_tool.models.heads import Logits
 from cache_tool.networks.devices import computing
 from cache_tool.tables import Row, distinct, write_csv
 

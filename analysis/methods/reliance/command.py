@@ -10,7 +10,7 @@ from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.image_sets import open_images
 from cache_tool.errors import in_range
-from cache_tool.experiments.networks import build_for, open_networks
+from cache_tool.experiments.opening import build_for, open_networks
 from cache_tool.experiments.options import Names, NetworkOptions, listed
 from cache_tool.public import public
 

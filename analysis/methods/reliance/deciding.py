@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from cache_tool.models.heads import Logits
 from torch import Tensor
 
 from analysis.methods.reliance.places import Place, examine, move, usual_layers
@@ -17,7 +18,6 @@ from cache_tool.errors import InputError
 from cache_tool.experiments.networks import Network
 from cache_tool.images.listing import Files
 from cache_tool.loading.origin import ALL
-from cache_tool.models.heads import Logits
 from cache_tool.models.outputs import Tap
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, send
 from cache_tool.networks.freezing import freeze, probe

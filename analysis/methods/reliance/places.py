@@ -8,16 +8,16 @@ from itertools import groupby
 from typing import NamedTuple
 
 import torch
+from cache_tool.models.heads import Logits
+from cache_tool.models.layers import Seen, embeds_positions, is_before_positions
+from cache_tool.models.token_order import token_order
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from analysis.methods.reliance.resuming import calls_until, resume, run_changed, run_keeping
 from analysis.methods.reliance.tiles import tile_positions
 from cache_tool.errors import InputError
-from cache_tool.models.heads import Logits
-from cache_tool.models.layers import Seen, embeds_positions, is_before_positions
 from cache_tool.models.outputs import Cut, Tap, as_map
-from cache_tool.models.token_order import token_order
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.positions import permute

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from cache_tool.models.heads import Classes
 
 from analysis.methods.reliance import figures
 from analysis.methods.reliance.deciding import CLASSES, PIXELS, load_decisions
@@ -13,7 +14,6 @@ from analysis.methods.reliance.tiles import fits, tile_orders
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.errors import some_of
 from cache_tool.exhibits import exhibiting
-from cache_tool.models.heads import Classes
 from cache_tool.results.intervals import columns, share
 from cache_tool.tables import Row, write_csv
 

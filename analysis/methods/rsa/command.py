@@ -17,7 +17,8 @@ from cache_tool.artifacts.planning import missing
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.experiments.networks import Network, describe_inputs, open_networks
+from cache_tool.experiments.networks import Network
+from cache_tool.experiments.opening import describe_inputs, open_networks
 from cache_tool.experiments.options import BackboneOptions, Names, Options, TrainingOptions, flag, listed
 from cache_tool.experiments.request import Request
 from cache_tool.loading.origin import ALL
@@ -92,7 +93,7 @@ def rsa(
     elif not followups and (stimuli or not listed(given.get("backbone"))):
         _refuse(training, "is a setting of follow-ups, which are turned off")
     one_of("--method", method := "spearman" if method is None else method, METHODS)
-    in_range("--classes", sample_classes := CLASSES if sample_classes is None else sample_classes, 1, 10_000)
+    in_range("--sample-classes", sample_classes := CLASSES if sample_classes is None else sample_classes, 1, 10_000)
     in_range("--per-class", per_class := PER_CLASS if per_class is None else per_class, 1, 10_000)
     in_range("--min-f1", min_f1 := MIN_F1 if min_f1 is None else min_f1, 0, 1, whole=False)
     chosen = Stimuli(None, sample_classes, per_class)
@@ -165,5 +166,7 @@ def _check_inputs(workspace: Workspace, step: Similarity) -> None:
     """Refuse bad stimuli and references before any training."""
     names = [row["image"] for row in build(workspace, [step.stimuli], quiet=True)[0].read_json(STIMULI)]
     if not 3 <= len(names) <= MAX_STIMULI:
-        raise InputError(f"--classes and --per-class give {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
+        raise InputError(
+            f"--sample-classes and --per-class give {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}."
+        )
     step.read_references(workspace)

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from cache_tool.models.heads import classes_of
+from cache_tool.models.layers import Seen, is_before_positions
+from cache_tool.models.token_order import token_order
 from threadpoolctl import threadpool_limits
 from torch import Tensor, nn
 
@@ -17,17 +20,13 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.experiments.networks import Network
-from cache_tool.models.heads import classes_of
-from cache_tool.models.layers import Seen, is_before_positions
 from cache_tool.models.outputs import Cut, Cuts, Tap, as_map
-from cache_tool.models.token_order import token_order
-from cache_tool.networks.devices import Shrinking, computing, inference_batch
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, to_images
 from cache_tool.networks.freezing import freeze, probe
 from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.positions import pool
 from cache_tool.sources.source import Source
 from cache_tool.system import hardware
-from cache_tool.training.feeds import to_images
 
 Crops = Callable[[list[int]], np.ndarray]
 

@@ -12,7 +12,7 @@ from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.catalogue import SHAPE_STIMULI, SHAPE_TESTS
 from cache_tool.data.image_sets import open_images
 from cache_tool.errors import InputError
-from cache_tool.experiments.networks import build_for, open_networks
+from cache_tool.experiments.opening import build_for, open_networks
 from cache_tool.experiments.options import Names, NetworkOptions, listed
 from cache_tool.public import public
 from cache_tool.system.files import checksum
