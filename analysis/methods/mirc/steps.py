@@ -14,7 +14,7 @@ from cache_tool.data.scanning import INDEX
 from cache_tool.data.steps import ImageSet
 from cache_tool.experiments.networks import NetworksResult
 from cache_tool.experiments.trials import TrialsResult, by_source
-from cache_tool.images.listing import Files
+from cache_tool.images.images import Images as Files
 from followup.steps import condition_step, fit_notes_of
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from cache_tool.data.steps import Dataset
 from cache_tool.errors import CachetoolError
 from cache_tool.experiments.networks import Network
 from cache_tool.experiments.trials import TrialsResult, by_source, widest
-from cache_tool.images.listing import Files
+from cache_tool.images.images import Images as Files
 from cache_tool.recipe import Preprocessing
 from cache_tool.system.files import checksum
 from followup.steps import FollowUp, base_condition, fit_notes_of
