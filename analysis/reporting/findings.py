@@ -211,7 +211,8 @@ def gather(workspace: Workspace, ran: Sequence[Trial] = (), chosen: Sequence[str
     artifacts = [Artifact.open(folder) for kind in COMMANDS for folder in workspace.folders(kind)]
     origins = [(artifact, dataset_of(artifact)) for artifact in artifacts if not workspace.is_stale(artifact)]
     made = [(artifact, dataset) for artifact, dataset in origins if dataset]
-    entries, known, parts = read_entries(workspace), {trial.dataset.name: trial for trial in ran}, []
+    entries, known = read_entries(workspace), {trial.dataset.name: trial for trial in ran}
+    parts: list[Findings] = []
     for name, trial in known.items():
         if name not in entries or entries[name].recipe != trial.recipe:
             path = entries[name].path if name in entries else Path("PATH")

@@ -42,6 +42,7 @@ def command_line(command: str, options: dict[str, Any], *arguments: str) -> str:
 
 
 def _step(record: dict[str, Any]) -> Any:
+    """A record's step, or None if it fits no class."""
     with suppress(RecordError):
         return from_record(record)
 
@@ -106,6 +107,7 @@ def stored_options(*artifacts: Artifact) -> dict[str, list[Any]]:
 
 
 def joined(values: list[Any]) -> Any:
+    """One value as it is, or several with commas."""
     return values[0] if len(values) == 1 else ",".join(map(str, values))
 
 
@@ -113,7 +115,8 @@ def command_for(artifact: Artifact, dataset: str = "") -> str:
     """The command that gives an artifact. ``dataset`` is the name that its dataset has now."""
     command = COMMANDS[artifact.manifest["kind"]]
     parameters = inspect.signature(resolve_name(command.function)).parameters
-    arguments, options = [], {}
+    arguments: list[Any] = []
+    options = {}
     for name, values in (stored_options(artifact) | ({"dataset": [dataset]} if dataset else {})).items():
         if name not in parameters or name == "network" or not values:  # Only Python takes a network.
             continue

@@ -234,8 +234,8 @@ class Artifacts(Artifact):
 
 def with_rows(artifacts: Sequence[Artifact], rows: Sequence[Row], notes: Sequence[str] = ()) -> Artifact:
     """A command's result, from its artifacts and a row for each."""
-    own = [one.summarised(rows=[row], notes=list(notes)) for one, row in zip(artifacts, rows, strict=True)]
-    return own[0] if len(own) == 1 else Artifacts(own, {"rows": list(rows), "notes": list(notes)})
+    members = [member.summarised(rows=[row], notes=list(notes)) for member, row in zip(artifacts, rows, strict=True)]
+    return members[0] if len(members) == 1 else Artifacts(members, {"rows": list(rows), "notes": list(notes)})
 
 
 @contextmanager

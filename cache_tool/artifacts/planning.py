@@ -113,9 +113,9 @@ class Plan:
                 estimates[step.id] -= left[step.id] * step.cost.shared / processor.speed
         needs = {step.id: left[step.id] * step.cost.disk for step in steps}
         saved = {step.id: -estimates[step.id] for step in steps if step.optional and step.id not in wanted}
-        for _, parent, own in routes:
+        for _, parent, choices in routes:
             if parent.id in saved:
-                saved[parent.id] += next(route.seconds for route in own if not route.stored) - own[0].seconds
+                saved[parent.id] += next(route.seconds for route in choices if not route.stored) - choices[0].seconds
         optional = sorted((step for step in steps if step.id in saved), key=lambda step: -saved[step.id])
         skipped = {step: "would take longer than it saves" for step in optional if saved[step.id] <= 0}
         paying = [step for step in optional if step not in skipped]
@@ -133,8 +133,8 @@ class Plan:
             else:
                 sizes = more
         left_out, names = {step.id for step in skipped}, {}
-        for group, parent, own in routes:
-            route = next(route for route in own if not (route.stored and parent.id in left_out))
+        for group, parent, choices in routes:
+            route = next(route for route in choices if not (route.stored and parent.id in left_out))
             for step in group:
                 estimates[step.id] += route.seconds / len(group)
                 names[step.id] = route.name

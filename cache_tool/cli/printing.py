@@ -9,7 +9,7 @@ from cache_tool.recipe import describe
 from cache_tool.tables import distinct
 from followup.fit import UNFITTED
 
-Found = dict[str, Any]
+Fields = dict[str, Any]
 
 
 def _notes(artifact: Artifact) -> None:
@@ -25,7 +25,7 @@ def _notes_and_path(artifact: Artifact) -> None:
 def result(artifact: Artifact) -> None:
     """Its rows, with each interval beside its value."""
 
-    def cell(row: Found, name: str) -> Any:
+    def cell(row: Fields, name: str) -> Any:
         ends = [row.get(f"{name}_{end}", row.get(end) if name == "accuracy" else None) for end in ("low", "high")]
         return row.get(name) if None in ends else f"{row[name]:.3f} [{ends[0]:.3f}, {ends[1]:.3f}]"
 
@@ -35,30 +35,30 @@ def result(artifact: Artifact) -> None:
     _notes_and_path(artifact)
 
 
-def added(found: Found) -> None:
-    if not (rows := found.get("rows")):
-        say(f"{found['name']} is in {found['path']}")
+def added(fields: Fields) -> None:
+    if not (rows := fields.get("rows")):
+        say(f"{fields['name']} is in {fields['path']}")
         return
     table(rows[:25])
     if len(rows) > 25:
         say(f"... and {len(rows) - 25:,} more classes (--json lists all)")
-    say(f"{found['name']}: {len(rows):,} classes, {found['train']:,} training and {found['test']:,} test images")
-    say(f"Layout: {found['layout']}. Split: {found['split']}.\nRecipe: {describe(found['recipe'])}")
-    for reason, paths in found["skipped"].items():
+    say(f"{fields['name']}: {len(rows):,} classes, {fields['train']:,} training and {fields['test']:,} test images")
+    say(f"Layout: {fields['layout']}. Split: {fields['split']}.\nRecipe: {describe(fields['recipe'])}")
+    for reason, paths in fields["skipped"].items():
         say(f"Skipped {len(paths):,} ({reason}): {', '.join(paths[:5])}{', ...' * (len(paths) > 5)}")
-    if both := found["in_both_splits"]:
+    if both := fields["in_both_splits"]:
         say(f"Test images that are also in the training split: {len(both):,}, such as {both[0][1]} = {both[0][0]}")
-    for note in found["notes"]:
+    for note in fields["notes"]:
         say(note)
 
 
-def forgotten(found: Found) -> None:
-    say(f"Removed the dataset {found['name']}. Its images stay in {found['path']}, and its results in the workspace.")
+def forgotten(fields: Fields) -> None:
+    say(f"Removed the dataset {fields['name']}. Its images stay in {fields['path']}, and its results in the workspace.")
 
 
-def datasets(found: Found) -> None:
-    table([row | {"recipe": describe(row["recipe"])} for row in found["rows"]])
-    if not found["rows"]:
+def datasets(fields: Fields) -> None:
+    table([row | {"recipe": describe(row["recipe"])} for row in fields["rows"]])
+    if not fields["rows"]:
         say("No datasets yet. Add one with `cachetool data add NAME PATH`.")
 
 
@@ -76,18 +76,18 @@ def built(artifact: Artifact) -> None:
         )
 
 
-def _mark(row: Found) -> str:
+def _mark(row: Fields) -> str:
     return "" if row.get("fitted", True) else f" {UNFITTED}"
 
 
-def _mean(row: Found) -> str:
+def _mean(row: Fields) -> str:
     spread = "" if row["sd"] is None else f" ± {100 * row['sd']:.1f}"
     return f"{100 * row['accuracy']:.1f}{spread}{_mark(row)}"
 
 
 def followups(artifact: Artifact) -> None:
     swept = "means" in artifact.summary
-    rows: list[Found] = [
+    rows: list[Fields] = [
         row
         | {"training": percent(row["train_accuracy"]), "validation": percent(row["validation_accuracy"])}
         | {"accuracy": _mean(row) if swept else f"{percent(row['accuracy'])}{_mark(row)}"}
@@ -107,12 +107,12 @@ def followups(artifact: Artifact) -> None:
         _notes(artifact)
 
 
-def _change(row: Found) -> str:
+def _change(row: Fields) -> str:
     return f"{100 * row['difference']:+.1f} [{100 * row['low']:+.1f}, {100 * row['high']:+.1f}]{_mark(row)}"
 
 
-def _conditions(summary: Found) -> None:
-    means: dict[str, Found] = {}
+def _conditions(summary: Fields) -> None:
+    means: dict[str, Fields] = {}
     for row in summary["means"]:
         means.setdefault(row["source"], {"source": row["source"]})[row["condition"]] = _mean(row)
     seeds = summary["means"][0]["seeds"]
@@ -123,7 +123,7 @@ def _conditions(summary: Found) -> None:
             means[row["source"]][row["condition"]] = f"{100 * row['balanced_accuracy']:.1f}"
         say("The classes are uneven. Balanced accuracy (%), the mean of each class's own")
         table(list(means.values()))
-    differences: dict[str, Found] = {}
+    differences: dict[str, Fields] = {}
     for row in summary["differences"]:
         cell = _change(row)
         differences.setdefault(row["source"], {"source": row["source"]})[f"{row['condition']} - {row['minus']}"] = cell
@@ -160,7 +160,7 @@ def similarity(artifact: Artifact) -> None:
     if summary.get("contrast"):
         say("R² on sensitive less insensitive classes")
         table(summary["contrast"])
-    lines: dict[tuple[str, ...], Found] = {}
+    lines: dict[tuple[str, ...], Fields] = {}
     for row in summary.get("scores", []):
         about = {name: row[name] for name in ("reference", "network", "depth")}
         lines.setdefault(tuple(about.values()), about)[row["pooling"] or "map"] = f"{row['score']:.3f}"
@@ -176,7 +176,7 @@ def mircs(artifact: Artifact) -> None:
     _notes_and_path(artifact)
 
 
-def layers(found: Found) -> None:
+def layers(fields: Fields) -> None:
     rows = [
         {
             "layer": row["layer"],
@@ -189,29 +189,29 @@ def layers(found: Found) -> None:
             "steps": row["steps"],
             "cache per image and view": progress.size(row["bytes_per_view"]),
         }
-        for row in found["rows"]
+        for row in fields["rows"]
     ]
     table(rows)
-    if any(row["whole_image"] or row["embeds_position"] for row in found["rows"]):
+    if any(row["whole_image"] or row["embeds_position"] for row in fields["rows"]):
         say(
             "Where a layer sees the whole image or carries position embeddings, each vector can describe the\n"
             "arrangement by itself. Scrambling then understates the use of positions."
         )
 
 
-def page(found: Found) -> None:
-    if found["path"]:
-        say(f"Report: {found['path']}")
+def page(fields: Fields) -> None:
+    if fields["path"]:
+        say(f"Report: {fields['path']}")
 
 
-def demo(found: Found) -> None:
-    table([row | {key: percent(row[key]) for key in ("accuracy", "texture", "arrangement")} for row in found["rows"]])
-    say(found["meaning"])
-    if found["path"].endswith(".html"):
-        page(found)
+def demo(fields: Fields) -> None:
+    table([row | {key: percent(row[key]) for key in ("accuracy", "texture", "arrangement")} for row in fields["rows"]])
+    say(fields["meaning"])
+    if fields["path"].endswith(".html"):
+        page(fields)
 
 
-def artifacts(found: Found) -> None:
+def artifacts(fields: Fields) -> None:
     def parents(names: list[str]) -> str:
         keys = [f"{name.partition('/')[0]}/{name[-16:-10]}" for name in dict.fromkeys(names)]
         return " ".join(keys[:3]) + (f" and {len(keys) - 3} more" if len(keys) > 3 else "")
@@ -224,28 +224,30 @@ def artifacts(found: Found) -> None:
             "accuracy": percent(row["accuracy"]),
             "parents": parents(row["parents"]),
         }
-        for row in found["rows"]
+        for row in fields["rows"]
     ]
     table(rows, ["name", "state", "size", "accuracy", "parents"])
-    say(f"{len(rows)} artifacts, {progress.size(sum(row['bytes'] for row in rows))}, in {found['path']}")
+    say(f"{len(rows)} artifacts, {progress.size(sum(row['bytes'] for row in rows))}, in {fields['path']}")
 
 
-def verified(found: Found) -> None:
-    for row in found["rows"]:
+def verified(fields: Fields) -> None:
+    for row in fields["rows"]:
         say(f"{row['name']}: {'; '.join(row['damage'])}\n  {row['outcome']}")
         if row["kept"]:
             say(f"  Its added and changed files are in {row['kept']}")
-    if not found["rows"]:
+    if not fields["rows"]:
         say("Every checksum matches.")
 
 
-def removed(found: Found) -> None:
-    say(f"Removed {found['name']} ({progress.size(found['bytes'])})." if found["removed"] else "Nothing was removed.")
+def removed(fields: Fields) -> None:
+    say(
+        f"Removed {fields['name']} ({progress.size(fields['bytes'])})." if fields["removed"] else "Nothing was removed."
+    )
 
 
-def pruned(found: Found) -> None:
-    count = len(found["rows"])
-    say(f"Freed {progress.size(found['bytes'])}, in {count} artifacts." if count else "Nothing was removed.")
+def pruned(fields: Fields) -> None:
+    count = len(fields["rows"])
+    say(f"Freed {progress.size(fields['bytes'])}, in {count} artifacts." if count else "Nothing was removed.")
 
 
 def features(artifact: Artifact) -> None:
