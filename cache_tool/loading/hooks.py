@@ -29,7 +29,7 @@ def _private(value: Any, memo: dict[int, Any]) -> Any:
         return memo[id(value)]
     if isinstance(value, partial):
         keywords = {name: _private(item, memo) for name, item in value.keywords.items()}
-        return partial(*(_private(item, memo) for item in (value.func, *value.args)), **keywords)
+        return partial(_private(value.func, memo), *(_private(item, memo) for item in value.args), **keywords)
     if isinstance(value, types.MethodType):
         return types.MethodType(_private(value.__func__, memo), _private(value.__self__, memo))
     if isinstance(value, types.FunctionType):

@@ -1,5 +1,6 @@
 """Where a pretrained network comes from, and what the user has stated about its input. No torch."""
 
+import os
 import re
 import reprlib
 from collections.abc import Mapping
@@ -138,9 +139,10 @@ def parse_origin(backbone: Any, options: Mapping[str, Any]) -> Origin:
     origin = Origin("own", name, "", str(file or ""), None, options.get("weights_key") or "", _stated_pixels(options))
     if library not in ("timm", "torchvision", "hf"):
         return origin
-    folder = Path(name.removeprefix("local-dir:"))
+    folder = Path(name.removeprefix("local-dir:")).expanduser()
     # A bare word after timm: is an architecture, also beside a folder of that name.
-    saved = folder.is_dir() if library == "hf" else library == "timm" and ("/" in name or ":" in name)
+    saved = library == "timm" and ("/" in name or ":" in name)
+    saved |= library == "hf" and (folder.is_dir() or name.startswith(("/", ".", "~")))
     if file and (saved or library == "hf"):
         raise InputError(
             f"--weights does not go with {backbone}. Save your model with its library, and give {library}:FOLDER."
@@ -148,7 +150,7 @@ def parse_origin(backbone: Any, options: Mapping[str, Any]) -> Origin:
     if saved and not folder.is_dir():
         raise InputError(f"--backbone {backbone} names no folder. For a model on the hub, give hf:OWNER/NAME.")
     if saved:
-        name = name.removeprefix("local-dir:")
+        name = os.path.expanduser(name.removeprefix("local-dir:"))
         return replace(origin, library=library, name=name, identity=_folder_identity(folder))
     return replace(origin, library=library, identity=checksum(file)[:16] if file else "")
 

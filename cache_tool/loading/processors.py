@@ -64,7 +64,7 @@ def processor_settings(processor: Any, channels: int = 3) -> Settings:
         close = stated["mean"].allclose(mean, atol=1e-5) and stated["std"].allclose(std, atol=1e-5)
         mean, std = (stated["mean"].flatten(), stated["std"].flatten()) if close else (mean, std)
     order = slice(None, None, -1 if colours == "bgr" else 1)
-    settings = {"mean": (mean + 0).tolist()[order], "std": std.tolist()[order], "colours": colours}
+    settings: Settings = {"mean": (mean + 0).tolist()[order], "std": std.tolist()[order], "colours": colours}
     normalise = Normalised(nn.Identity(), **settings)
     for picture in (_picture(401, 300), _picture(300, 300)):
         theirs, errors = processed(picture), dict[Preprocessing, float]()

@@ -87,6 +87,6 @@ def text_weights(whole: Any, tokenizer: Any, prompts: Sequence[str]) -> tuple[Te
         tokens = tokenizer(some, padding=padding, truncation=True, max_length=length, return_tensors="pt")
         output = whole.eval().get_text_features(**tokens)
         embeddings.append(output if isinstance(output, Tensor) else output.pooler_output)
-    scale = whole.logit_scale.exp() if hasattr(whole, "logit_scale") else 1 / whole.temperature  # ALIGN's.
+    scale = whole.logit_scale.exp() if hasattr(whole, "logit_scale") else 1 / whole.temperature  # As in ALIGN.
     weights = scale * nn.functional.normalize(torch.cat(embeddings), dim=1)
     return weights, torch.zeros(len(prompts)) + getattr(whole, "logit_bias", 0)
