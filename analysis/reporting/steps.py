@@ -72,7 +72,8 @@ class Answer(Step):
             with torch.no_grad():
                 maps = source.features(job.parent(source))(to_images(pixels, torch.device("cpu")))
             example = pixels[0], maps[0].numpy()
-        ablation, ranking = job.parent(self.ablation).summary, self.ranking and job.parent(self.ranking).summary
+        ablation = job.parent(self.ablation).summary
+        ranking = job.parent(self.ranking).summary if self.ranking else None
         answer = state_answer(
             ablation, ranking, source.label, source.caveat, dataset.test, 1 / dataset.classes, example
         )

@@ -66,7 +66,7 @@ class Canvas:
 
     def legend(self, below: bool = True, columns: int = 5, **options: Any) -> None:
         """One legend for all panels, below them or at their right. In a caller's axes it is inside the first."""
-        entries = {}
+        entries: dict[str, Any] = {}
         for axes in self.axes:
             handles, labels = axes.get_legend_handles_labels()
             entries |= {label: handle for label, handle in zip(labels, handles, strict=True) if label not in entries}

@@ -95,7 +95,7 @@ def jackknife(
         return None
     mean = without[defined].mean()
     moves = np.where(defined, mean - without, 0) * math.sqrt((count - 1) / count)
-    estimate = student(value - correct_bias * (count - 1) * (mean - value), moves @ moves, count - 1)
+    estimate = student(value - correct_bias * (count - 1) * (mean - value), float(moves @ moves), count - 1)
     return replace(estimate, influence=(moves / np.sqrt(np.bincount(groups)))[groups])
 
 

@@ -26,7 +26,8 @@ def compare_followups(rows: Rows, right: Sequence[np.ndarray], shared: str, caut
     groups: dict[tuple[Any, ...], list[int]] = {}
     for place, row in enumerate(rows):
         groups.setdefault(tuple(row[name] for name in COMPARED), []).append(place)
-    means, accuracies = [], []
+    means: list[Row] = []
+    accuracies = []
     for key, places in groups.items():
         members = [rows[place] for place in places]
         runs = independent_runs([right[place] for place in places], [row["seed"] for row in members])

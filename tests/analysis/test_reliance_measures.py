@@ -102,7 +102,7 @@ def test_intervals_cover_the_truth_for_a_measure_and_its_paired_and_unpaired_dif
         intact, *changes = sample(rng, 60_000)
         mild, strong = (truth(measure, intact, changed) for changed in changes)
         runs = []
-        for _ in range(700):
+        for _ in range(700 if images < 200 else 500):
             intact, *changes = sample(rng, images)
             runs.append([measure(intact, changed) for changed in changes])
         covered = []

@@ -10,6 +10,7 @@ import tarfile
 
 import pytest
 import torch
+from PIL import Image
 
 import analysis
 import cache_tool
@@ -74,6 +75,15 @@ def test_the_backbones_and_analyses_of_version_0_2_open_whole(tmp_path):
     assert {name: artifact.summary.get("rows") for name, artifact in stored.items()} == expected["rows"]
     page = analysis.report(workspace).read_text()
     assert [name for name in expected["sections"] if f'id="{name}"' not in page] == []
+
+
+@pytest.mark.parametrize("name", ["workspace-format-1", "workspace-0.2.0-networks"])
+def test_an_earlier_release_plots_its_stored_pictures_and_learning_curves(name, tmp_path):
+    workspace, _ = opened(name, tmp_path)
+    ablation, base = (cache_tool.Artifact.open(next(iter(workspace.folders(kind)))) for kind in ("ablations", "bases"))
+    with Image.open(ablation.path / "conditions.png") as stored:
+        assert ablation.plot("conditions").axes[0].images[0].get_array().tobytes() == stored.convert("RGB").tobytes()
+    assert len(base.plot().axes[1].lines[0].get_ydata()) == len((base.path / "curve.csv").read_text().splitlines()) - 1
 
 
 def test_no_network_or_cache_of_version_0_2_is_built_again(tmp_path, monkeypatch):

@@ -60,7 +60,8 @@ def similarity(intact: np.ndarray, changed: np.ndarray) -> Estimate | None:
     chunks = [slice(start, start + _CHUNK) for start in range(0, len(intact), _CHUNK)]
 
     def statistic(weights: np.ndarray) -> np.ndarray:
-        shifts = sum(weights[:, chunk] @ (intact[chunk] - centre) for chunk in chunks)  # Of each sample's centre.
+        # From the mean of all images to each sample's.
+        shifts = np.asarray(sum(weights[:, chunk] @ (intact[chunk] - centre) for chunk in chunks))
         lost = np.zeros(len(weights))
         for chunk in chunks:
             before = intact[chunk] - centre
