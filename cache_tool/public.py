@@ -55,6 +55,12 @@ def split_commas(text: str) -> list[str]:
     return values
 
 
+def listed(value: Any) -> list[Any]:
+    """One value, several values or comma-separated text, as a list."""
+    values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
+    return [part for item in values for part in (split_commas(item) if isinstance(item, str) else [item])]
+
+
 def plain(value: Any) -> Any:
     """numpy's and pandas' numbers and arrays as Python's, so that a key does not depend on which was given."""
     if type(value) in (list, tuple):

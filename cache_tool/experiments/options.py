@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 from cache_tool.artifacts.runner import ComputeOptions
 from cache_tool.backbones.opening import InputOptions
 from cache_tool.errors import InputError, in_range
-from cache_tool.public import flag, split_commas
+from cache_tool.public import flag, listed
 from cache_tool.training.settings import checked_setting
 
 if TYPE_CHECKING:
@@ -92,12 +92,6 @@ class SweepOptions(AblationOptions, total=False):
 
 
 FOLLOWUP_OPTIONS = [name for name in SweepOptions.__annotations__ if name not in Options.__annotations__]
-
-
-def listed(value: Any) -> list[Any]:
-    """One value, several values or comma-separated text, as a list."""
-    values = [] if value is None else value if isinstance(value, list | tuple | range) else [value]
-    return [part for item in values for part in (split_commas(item) if isinstance(item, str) else [item])]
 
 
 def datasets_of(dataset: Any) -> list[Any]:

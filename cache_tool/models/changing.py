@@ -5,7 +5,7 @@ To resume from that layer, every module that has ended by then is made to return
 
 import copy
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -29,40 +29,27 @@ def _cloned(value: Any) -> Any:
     return value.clone() if isinstance(value, Tensor) else value
 
 
-def calls_until(network: Tapped, tap: Tap, example: Tensor) -> list[Call]:
-    """The outermost calls that have ended when the tapped one ends, with that one last."""
+def _calls_until(network: Tapped, taps: Sequence[Tap], example: Tensor) -> dict[Tap, list[Call]]:
+    """For each tap, the outermost calls that have ended when the tapped one ends, with that one last."""
     model, runs = network.network.model, Counter[nn.Module]()
+    wanted = [(tap, (model.get_submodule(tap.layer), tap.step)) for tap in taps]
     ended: list[list[Call]] = [[]]  # For each call that is under way, those that have ended inside it.
-    found: list[Call] = []
+    until: dict[Tap, list[Call]] = {}
 
     def leave(layer: nn.Module, given: Any, made: Any) -> None:
         runs[layer] += 1
         ended.pop()
         ended[-1].append((layer, runs[layer]))
-        if ended[-1][-1] == (model.get_submodule(tap.layer), tap.step):
-            found.extend(call for calls in ended for call in calls)
+        until.update(
+            {tap: [call for calls in ended for call in calls] for tap, last in wanted if last == ended[-1][-1]}
+        )
 
     with ExitStack() as hooks:
         for layer in model.modules():
             hooks.enter_context(layer.register_forward_pre_hook(lambda *_: ended.append([])))
             hooks.enter_context(layer.register_forward_hook(leave))
         network(example)
-    return found
-
-
-def run_keeping(network: Tapped, images: Tensor, calls: set[Call]) -> tuple[Any, dict[Call, Any]]:
-    """What the network gives, and the outputs of those calls."""
-    kept, runs = {}, Counter[nn.Module]()
-
-    def keep(layer: nn.Module, given: Any, made: Any) -> None:
-        runs[layer] += 1
-        if (layer, runs[layer]) in calls:
-            kept[layer, runs[layer]] = _cloned(made)
-
-    with ExitStack() as hooks:
-        for layer in {layer for layer, _ in calls}:
-            hooks.enter_context(layer.register_forward_hook(keep))
-        return network(images), kept
+    return until
 
 
 def _changed(output: Any, tap: Tap, change: Change) -> Any:
@@ -91,13 +78,49 @@ def _answering(layer: nn.Module, outputs: deque[Any]) -> Iterator[None]:
         vars(layer).update({"forward": replaced} if replaced else {})
 
 
-def resume(network: Tapped, images: Tensor, tap: Tap, change: Change, calls: list[Call], kept: dict[Call, Any]) -> Any:
-    """The same as ``run_changed``, from what ``run_keeping`` has kept of the tap's ``calls_until``."""
-    answers: dict[nn.Module, deque[Any]] = {}
-    for call in calls:
-        output = _changed(kept[call], tap, change) if call == calls[-1] else _cloned(kept[call])
-        answers.setdefault(call[0], deque()).append(output)
-    with ExitStack() as stack:
-        for layer, outputs in answers.items():
-            stack.enter_context(_answering(layer, outputs))
-        return network(images)
+class Rerun:
+    """Runs a network on some images, and then again from any of its ``taps``, skipping what came before."""
+
+    def __init__(self, network: Tapped, taps: Sequence[Tap], example: Tensor) -> None:
+        self._network, self._calls = network, _calls_until(network, taps, example) if taps else {}
+
+    def never_skip_to(self, tap: Tap) -> None:
+        self._calls.pop(tap, None)
+
+    def intact(self, images: Tensor) -> Any:
+        """What the network gives. The other methods then work on these images."""
+        self._images, self._kept, runs = images, dict[Call, Any](), Counter[nn.Module]()
+        needed = {call for calls in self._calls.values() for call in calls}
+
+        def keep(layer: nn.Module, given: Any, made: Any) -> None:
+            runs[layer] += 1
+            if (layer, runs[layer]) in needed:
+                self._kept[layer, runs[layer]] = _cloned(made)
+
+        with ExitStack() as hooks:
+            for layer in {layer for layer, _ in needed}:
+                hooks.enter_context(layer.register_forward_hook(keep))
+            return self._network(images)
+
+    def _answered(self, outputs: Iterable[tuple[Call, Any]]) -> Any:
+        answers: dict[nn.Module, deque[Any]] = {}
+        for (layer, _), output in outputs:
+            answers.setdefault(layer, deque()).append(output)
+        with ExitStack() as stack:
+            for layer, queue in answers.items():
+                stack.enter_context(_answering(layer, queue))
+            return self._network(self._images)
+
+    def _before(self, tap: Tap) -> list[tuple[Call, Any]]:
+        return [(call, _cloned(self._kept[call])) for call in self._calls.get(tap, [])[:-1]]
+
+    def changed(self, tap: Tap, change: Change) -> Any:
+        """The same as ``run_changed``."""
+        if tap not in self._calls:
+            return run_changed(self._network, self._images, tap, change)
+        last = self._calls[tap][-1]
+        return self._answered([*self._before(tap), (last, _changed(self._kept[last], tap, change))])
+
+    def through(self, tap: Tap) -> Any:
+        """Run the tapped layer again, and all that follows it."""
+        return self._answered(self._before(tap))

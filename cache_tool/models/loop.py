@@ -1,5 +1,6 @@
 """The one loop that runs a model over images: it prefetches, fits batches to the device and reports progress."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,13 +11,14 @@ import torch
 from torch import Tensor
 
 from cache_tool import progress
-from cache_tool.errors import CachetoolError, some_of
+from cache_tool.errors import CachetoolError, InputError, some_of
 from cache_tool.images.images import Images
 from cache_tool.models.measured import Measured, picture_ids
 from cache_tool.models.probes import FAINT, picture_kinds
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, send, staged, to_images
 from cache_tool.networks.freezing import probe
 from cache_tool.recipe import Preprocessing
+from cache_tool.system import hardware
 from cache_tool.system.threads import prefetch
 
 DECODED_TOGETHER = 32
@@ -72,9 +74,18 @@ def batches(images: Images, preprocessing: Preprocessing, size: int, device: tor
             yield Batch(to_images(pixels[some], device), pictures[some], kinds[some])
 
 
+def _in_memory(shape: tuple[int, ...]) -> np.ndarray:
+    if (needed := 4 * math.prod(shape)) > max(1e9, hardware.memory() / 2):
+        raise InputError(
+            f"The results for {shape[0]:,} images would take {progress.size(needed)} of memory. Give fewer images, or "
+            "use the function that takes a workspace, which keeps them on disk."
+        )
+    return np.empty(shape, np.float32)
+
+
 def run(
     measurer: Measurer, images: Images, doing: str = "",
-    allocate: Callable[[tuple[int, ...]], np.ndarray] = lambda shape: np.empty(shape, np.float32),
+    allocate: Callable[[tuple[int, ...]], np.ndarray] = _in_memory,
 ) -> Measured:  # fmt: skip
     """Measure every image. With ``doing``, its progress is shown under that name. ``allocate`` makes each array."""
     model, arrays, pictures, done = measurer.model, list[np.ndarray](), np.empty(len(images), np.int64), 0

@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import timm
 import torch
+from analysis.methods.reliance.tiles import tile_positions
 from cache_tool.models.heads import _imagenet
 from PIL import Image
 from torch import nn
 
 import analysis
 import cache_tool
-from analysis.methods.reliance.tiles import tile_positions
 from cache_tool import InputError
 from tests.kit import photos, small_cnn
 

@@ -1,99 +1,145 @@
-"""The places at which a network is scrambled, and whether a scramble there can tell anything."""
+"""The places at which a network is changed, and what a shuffle at each can tell. All of it is found by experiment."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
 import torch
-from cache_tool.models.heads import Logits
-from cache_tool.models.layers import Seen, embeds_positions, is_before_positions
-from cache_tool.models.token_order import token_order
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import interpolate
 
-from analysis.methods.reliance.resuming import calls_until, resume, run_changed, run_keeping
-from analysis.methods.reliance.tiles import tile_positions
-from cache_tool.errors import InputError
-from cache_tool.models.outputs import Cut, Tap, as_map
+from analysis.methods.reliance.changes import PIXELS
+from cache_tool.models.anatomy import Anatomy, Layer
+from cache_tool.models.changing import Change, Rerun
+from cache_tool.models.frozen import Frozen
+from cache_tool.models.survey import embeds_positions
+from cache_tool.models.taps import Cuts, as_map, with_map
 from cache_tool.networks.freezing import probe
-from cache_tool.networks.normalised import Normalised
 from cache_tool.networks.positions import permute
+from followup.permutations import tile_positions
 
-ROUNDING = 2e-5  # Of the logits. Adding the same numbers in another order changes them by a tenth of this.
-NO_EFFECT = "cannot matter"
-NO_CUT = "no cut"
-NO_MAP = "no map"
+NO_EFFECT, NO_CUT, NO_MAP = "cannot matter", "no cut", "no map"
 EXPLANATIONS = {
-    NO_EFFECT: "the rest of the network cannot see the order of the positions, so a scramble changes nothing",
-    NO_CUT: "part of the signal passes the layer by, so a scramble would only misalign two branches",
+    NO_EFFECT: "the rest of the network cannot see where the vectors lie, so a scramble changes nothing",
+    NO_CUT: "part of the signal passes the layer by, so a change would only misalign two branches",
     NO_MAP: "the output has no positions that can be placed in the image",
 }
+ROUNDING = 2e-5  # Of an output. Adding the same numbers in another order changes it by a tenth of this.
+SPACED_BLOCKS = 6  # So many span a network whose maps all have one size.
+NOISE_PICTURES = 31  # A position's code is the median of its vectors for these.
+Outcome = tuple[Tensor, Tensor]  # Embeddings and logits.
 
 
 class Place(NamedTuple):
-    name: str
-    tap: Tap
-    side: int
-    verdict: str = ""  # Why it is not scrambled.
-    order: Sequence[int] = ()  # The token of each position, if they do not come row by row.
-    resumable: bool = True
-    like_pixels: bool = False  # Whether each position is one patch, so that moving either gives the same.
+    layer: Layer
+    verdict: str = ""  # Why a shuffle tells nothing here.
+    twin: str = ""  # An earlier place at which a shuffle is the same experiment.
+    codes: Tensor | None = None  # (1, C, H, H), where the vectors carry their positions.
+
+    def on_map(self, function: Change) -> Change:
+        """A change of the layer's output, from one of its (N, C, H, W) map."""
+        tap = self.layer.tap
+        return lambda output: with_map(output, tap, function(as_map(output, tap)))
+
+    def shuffle(self, positions: Tensor, channels: Tensor | None = None) -> Change:
+        """The change that gives position ``i`` the vector of ``positions[i]``, or tells that vector that it lies there.
+
+        With an order of the ``channels`` it is the control, which adds as much and says nothing of place.
+        """
+        if self.codes is None:
+            return self.on_map(lambda maps: permute(maps, positions))
+        moves = permute(self.codes.expand(len(positions), -1, -1, -1), positions.argsort(1)) - self.codes
+        return self.on_map(lambda maps: maps + (moves if channels is None else moves[:, channels]))
 
 
-def usual_layers(layers: Sequence[Seen], model: nn.Module) -> list[Seen]:
-    """The last layer of each size of map. In a transformer, the patch embedding too, and the first layer after it."""
-    if embeds_positions(model) and (before := [one for one in layers if is_before_positions(one.name)]):
-        after = layers[layers.index(before[0]) + 1 :]
-        blocks = [one for one in after if one.name.rpartition(".")[2].isdecimal()] or after
-        sizes = usual_layers(after, nn.Identity())
-        return [before[0], *(sizes if len(sizes) > 1 else blocks[:1])]
-    stages = (one for one in layers if not re.search("downsample|transition", one.name))  # These begin the next size.
-    last = [list(own)[-1] for _, own in groupby(stages, lambda one: one.map_shape[1])]
-    return last[-4:]
+def usual_layers(anatomy: Anatomy) -> list[Layer]:
+    """The last layer of each of the last four sizes of map. A size that holds most of the depth gets spaced blocks."""
+    layers = [layer for layer in anatomy.layers() if not re.search("downsample|transition", layer.name)]
+    chosen, reached = list[list[Layer]](), 0
+
+    def family(layer: Layer) -> tuple[str, type]:
+        return layer.name.rpartition(".")[0], type(anatomy.network.model.get_submodule(layer.name))
+
+    for alike in (list(group) for _, group in groupby(layers, lambda layer: layer.tap.side)):
+        span, reached = (alike[-1].weighted - reached) / max(1, layers[-1].weighted), alike[-1].weighted
+        ((commonest, count),) = Counter(map(family, alike[::-1])).most_common(1)
+        blocks, wanted = (
+            [layer for layer in alike if family(layer) == commonest],
+            min(count, round(SPACED_BLOCKS * span)),
+        )
+        spaced = span > 0.6 and count > 1
+        chosen.append([blocks[count * n // wanted - 1] for n in range(1, wanted + 1)] if spaced else alike[-1:])
+    return [layer for group in chosen[-4:] for layer in group]
 
 
-def move(output: Tensor, positions: Tensor, order: Sequence[int], model: nn.Module) -> Tensor:
-    """A copy of a layer's output, in its own layout, with its positions permuted. Class tokens stay."""
-    moved = output.clone()
-    tokens = moved[:, list(order)] if order else moved
-    maps = as_map(tokens, model)
-    assert maps is not None
-    maps.copy_(permute(maps, positions))
-    if order:
-        moved[:, list(order)] = tokens
-    return moved
+class Examination:
+    """Experiments on a frozen ``Scorer``, with two unlike pictures. ``rerun`` then serves the real images too."""
 
+    def __init__(self, anatomy: Anatomy, frozen: Frozen, layers: Sequence[Layer], device: torch.device) -> None:
+        self._anatomy, self._frozen, self.scorer = anatomy, frozen, frozen.exact
+        pictures = [interpolate(probe((1, 3, n, n)), anatomy.size, mode="bilinear") for n in (5, 23)]
+        self.images = torch.cat(pictures).to(device)
+        self.rerun = Rerun(self.scorer, [layer.tap for layer in layers], self.images)
+        self._intact = self.rerun.intact(self.images)
+        self._layers = layers
 
-@torch.no_grad()
-def examine(network: Normalised, layer: Seen, size: int) -> Place:
-    """By experiment, on two unlike images."""
-    if not layer.map_shape:
-        return Place(layer.name, layer.tap, 0, NO_MAP)
-    whole, tap, side = Logits(network), layer.tap, layer.map_shape[1]
-    images = torch.cat([interpolate(probe((1, 3, n, n)), size, mode="bilinear") for n in (5, 23)])
-    calls = calls_until(whole, tap, images)
-    logits, kept = run_keeping(whole, images, set(calls))
+    def same(self, first: Outcome, second: Outcome) -> bool:
+        """Whether two outcomes differ by no more than rounding, which in deep networks grows with the signal."""
+        limits = (max(ROUNDING * part.norm(), 10 * ROUNDING * (part[0] - part[1]).norm()) for part in self._intact)
+        return all(not (a - b).norm() > limit for a, b, limit in zip(first, second, limits, strict=True))
 
-    def same(first: Tensor, second: Tensor) -> bool:
-        return bool((first - second).norm() <= ROUNDING * second.norm())
+    def _is_cut(self, layer: Layer) -> bool:
+        """Whether all of the signal passes the layer: exchanging two pictures there exchanges their outcomes."""
+        swapped = (self._intact[0].flip(0), self._intact[1].flip(0))
+        with suppress(Exception):  # A module may keep a state, which skipping it would leave unset.
+            if self.same(self.rerun.changed(layer.tap, lambda output: output.flip(0)), swapped):
+                return True
+        self.rerun.never_skip_to(layer.tap)
+        return self.same(self.rerun.changed(layer.tap, lambda output: output.flip(0)), swapped)
 
-    if not same(run_changed(whole, images, tap, lambda output: output.flip(0)), logits.flip(0)):
-        return Place(layer.name, tap, side, NO_CUT)
-    positions = probe((2, side * side)).argsort(1)
-    shuffle = partial(move, positions=positions, order=(), model=network.model)
-    if same(shuffled := run_changed(whole, images, tap, shuffle), logits):
-        return Place(layer.name, tap, side, NO_EFFECT)
-    resumable = False
-    with suppress(Exception):  # A module may keep a state, which skipping it would leave unset.
-        resumable = same(resume(whole, images, tap, shuffle, calls, kept), shuffled)
-    patches = torch.from_numpy(tile_positions(positions.numpy(), size, side))
-    if size % side == 0 and is_before_positions(layer.name) and same(whole(permute(images, patches)), shuffled):
-        return Place(layer.name, tap, side, "", (), resumable, True)
-    try:
-        order = token_order(Cut(network, [tap], [()]), size, side) if len(layer.shape) == 2 else []
-    except InputError:
-        return Place(layer.name, tap, side, NO_MAP)
-    return Place(layer.name, tap, side, "", order, resumable)
+    def _order(self, side: int) -> Tensor:
+        """One fixed order of a map's positions for each picture."""
+        return probe((2, side * side)).argsort(1).to(self.images.device)
+
+    def _shuffled(self, place: Place) -> Outcome:
+        return self.rerun.changed(place.layer.tap, place.shuffle(self._order(place.layer.tap.side)))
+
+    def _codes(self, layers: Sequence[Layer]) -> list[Tensor]:
+        """Each layer's median map over pictures of uniform noise. A few vectors of huge norm would spoil a mean."""
+        noise = probe((NOISE_PICTURES, 3, self._anatomy.size, self._anatomy.size)).to(self.images.device)
+        maps = self._frozen.run(Cuts(self.scorer.network, [layer.tap for layer in layers]), noise) if layers else ()
+        return [torch.sort(stack, 0).values[NOISE_PICTURES // 2, None].clone() for stack in maps]
+
+    def cuts(self) -> list[Place]:
+        """A place for each layer, with the verdict that it is no map or no cut, if it is not."""
+        return [
+            Place(layer, NO_MAP if not layer.map_shape else "" if self._is_cut(layer) else NO_CUT)
+            for layer in self._layers
+        ]
+
+    def for_shuffles(self, places: Sequence[Place]) -> list[Place]:
+        """The same places, with how each is shuffled. Where moving the vectors does nothing, their codes are moved."""
+        places = list(places)
+        outcomes = {n: self._shuffled(place) for n, place in enumerate(places) if not place.verdict}
+        idle = [n for n, outcome in outcomes.items() if self.same(outcome, self._intact)]
+        embedding = embeds_positions(self._anatomy, [places[n].layer for n in idle])
+        coded = [n for n, embeds in zip(idle, embedding, strict=True) if embeds]
+        for n, codes in zip(coded, self._codes([places[n].layer for n in coded]), strict=True):
+            places[n] = places[n]._replace(codes=codes)
+            outcomes[n] = self._shuffled(places[n])
+        earlier: dict[int, list[tuple[str, Outcome]]] = {}
+        for n, outcome in outcomes.items():
+            side, size = places[n].layer.tap.side, self._anatomy.size
+            if self.same(outcome, self._intact):
+                places[n] = Place(places[n].layer, NO_EFFECT)
+                continue
+            if side not in earlier and size % side == 0:
+                patches = self.scorer(permute(self.images, tile_positions(self._order(side), size, side)))
+                earlier[side] = [(PIXELS, patches)]
+            known = earlier.setdefault(side, [])
+            places[n] = places[n]._replace(twin=next((name for name, seen in known if self.same(outcome, seen)), ""))
+            known.append((places[n].layer.name, outcome))
+        return places
