@@ -43,13 +43,19 @@ def is_list(parameter: inspect.Parameter) -> bool:
     return "Sequence[" in str(parameter.annotation)
 
 
+def _names_a_path(text: str) -> bool:
+    name, _, value = text.partition("=")
+    paths = [text] if "," in name else [text, value]
+    return any(os.path.exists(os.path.expanduser(path.removeprefix("hf:"))) for path in paths)
+
+
 def split_commas(text: str) -> list[str]:
-    """The values in comma-separated text. A path that exists stays whole, also after ``hf:``."""
+    """The values in comma-separated text. A path that exists stays whole, also after ``hf:`` or ``NAME=``."""
     pieces, values = text.split(","), []
     while pieces:
         runs = [",".join(pieces[:count]) for count in range(min(len(pieces), _MOST_COMMAS + 1), 0, -1)]
         forms = (form for run in runs for form in (run, run.strip()))
-        path = next((form for form in forms if os.path.exists(os.path.expanduser(form.removeprefix("hf:")))), "")
+        path = next((form for form in forms if _names_a_path(form)), "")
         values.append(path or pieces[0].strip())
         del pieces[: path.count(",") + 1]
     return values

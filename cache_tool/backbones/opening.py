@@ -64,9 +64,13 @@ def open_pretrained(
 def open_all(
     workspace: Workspace, backbones: Sequence[Any], options: Mapping[str, Any], default: Preprocessing
 ) -> list[tuple[Pretrained, Preprocessing]]:
-    if len(backbones) > 1 and any(options.get(name) is not None for name in OPTIONS if name != "fit"):
-        raise InputError("--weights, --mean, --std and --size belong to one --backbone, and several are given.")
-    opened = [open_pretrained(workspace, backbone, options, default) for backbone in backbones]
-    if len({step.label for step, _ in opened}) < len({step.key for step, _ in opened}):
-        raise InputError("Two of the backbones have the same name. Run them apart.")
-    return opened
+    """Each of several backbones, or one backbone with each of several checkpoints."""
+    weights = options.get("weights")
+    checkpoints = weights if isinstance(weights, list | tuple) and weights else [weights or None]
+    if len(backbones) > 1 and checkpoints != [None]:
+        raise InputError("--weights belongs to one --backbone, and several are given.")
+    return [
+        open_pretrained(workspace, backbone, {**options, "weights": checkpoint}, default)
+        for backbone in backbones
+        for checkpoint in checkpoints
+    ]

@@ -28,9 +28,12 @@ def open_backbones(
     """Every layer of one backbone, one layer of every backbone, or backbones and layers in pairs."""
     if not layers:
         raise InputError("--backbone needs --layer. `cachetool layers --backbone NAME` lists them.")
-    if len(backbones) > 1 and len(layers) not in (1, len(backbones)):
+    count = len(backbones) * max(1, len(weights) if isinstance(weights := options.get("weights"), list | tuple) else 1)
+    if count > 1 and len(layers) not in (1, count):
         raise InputError("With several backbones, give one --layer for all of them, or one for each.")
     opened = open_all(workspace, backbones, options, default)
+    if len({step.label for step, _ in opened}) < len({step.key for step, _ in opened}):
+        raise InputError("Two of the backbones have the same name. Run them apart.")
     steps = []
     for place in range(max(len(opened), len(layers))):
         pretrained, preprocessing = opened[place % len(opened)]

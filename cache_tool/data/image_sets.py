@@ -39,7 +39,8 @@ def _scanned(workspace: Workspace, path: Path, listing: Listing) -> Scan:
     return scan
 
 
-def _stored(workspace: Workspace, name: str, root: str, index: dict[str, Any]) -> ImageSet:
+def store_index(workspace: Workspace, name: str, root: str, index: dict[str, Any]) -> ImageSet:
+    """The stored set of the images that an index lists."""
     step = ImageSet(name, root, fingerprint(index), len(index["paths"]), index)
     build(workspace, [step], quiet=True)
     return replace(step, index=None)
@@ -51,7 +52,7 @@ def _of_scan(workspace: Workspace, name: str, root: Path, entries: Sequence[Entr
     paths, labels = [entry.path for entry in entries], [entry.label for entry in entries]
     digests = [scan.files[path].digest for path in paths]
     index = {"paths": paths, "labels": labels, "digests": digests, "range": list(scan.value_range or ())}
-    return _stored(workspace, name, str(root), index)
+    return store_index(workspace, name, str(root), index)
 
 
 def _in_memory(workspace: Workspace, images: Images) -> ImageSet:
@@ -75,7 +76,7 @@ def _in_memory(workspace: Workspace, images: Images) -> ImageSet:
                 write_whole(workspace.path / files[-1], content.getvalue())
     index = {"paths": list(images.paths), "labels": list(images.labels), "digests": digests, "files": files}
     more = {"range": list(images.value_range), "integer_labels": images.integer_labels}
-    return _stored(workspace, images.name, "", index | more)
+    return store_index(workspace, images.name, "", index | more)
 
 
 def open_listing(workspace: Workspace, path: Path, listing: Listing, skip_unreadable: bool | None = None) -> ImageSet:

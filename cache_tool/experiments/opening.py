@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from cache_tool.artifacts.artifact import Artifact
@@ -19,15 +20,23 @@ from cache_tool.experiments.networks import Network
 from cache_tool.experiments.options import ModelOptions, listed
 from cache_tool.experiments.request import Request
 from cache_tool.models.choices import PROMPT, choose_readout, class_list
+from cache_tool.naming import Named, path_names, told_apart, with_names
 from cache_tool.public import refuse_options
 from cache_tool.recipe import PRESETS
 
 USES_OF_A_WEIGHT = 170  # In one forward pass at 224 px. It is about the same in ResNets and ViTs.
 
 
+def _named(values: Any) -> Named:
+    return with_names(values if isinstance(values, Mapping) else listed(values))
+
+
 def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Network, ...]:
-    """The bases and then the backbones that ``NetworkOptions`` name. They have no read-out but their own heads."""
-    backbones, dataset, networks = listed(options.get("backbone")), options.get("dataset"), []
+    """The bases and then the backbones that ``NetworkOptions`` name, each under a name of its own, with no read-out.
+
+    Backbones and checkpoints may be NAME=VALUE, or dictionaries. Several checkpoints are named after their files.
+    """
+    backbones, dataset, networks = _named(options.get("backbone")), options.get("dataset"), list[Network]()
     Compute.of(options)
     mark_workspace(workspace)
     if not backbones and not dataset:
@@ -39,10 +48,21 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
         networks += map(Network.of, trials)
     # A module of the user's that comes with no preprocessing gets the recipe's.
     recipe = open_dataset(workspace, dataset)[1] if dataset and backbones else PRESETS["paper"]
-    for step, preprocessing in open_all(workspace, backbones, options, recipe.preprocessing):
+    given, defaults = [""] * len(networks), [[network.label] for network in networks]
+    checkpoints = _named(options.get("weights"))
+    files = {**options, "weights": [file for _, file in checkpoints]}
+    opened = open_all(workspace, [backbone for _, backbone in backbones], files, recipe.preprocessing)
+    for ((name, _), (file_name, file)), (step, preprocessing) in zip(
+        product(backbones, checkpoints or [("", "")]), opened, strict=True
+    ):
+        several = len(checkpoints) > 1
+        given.append(" ".join(filter(None, [name, file_name])) if file_name or not several else "")
+        labels = path_names(file, suffix=False) if several else [step.label, f"{step.library}:{step.name}"]
+        defaults.append([f"{name} {label}".lstrip() for label in labels])
         macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
         networks.append(Network(step, preprocessing, macs / 100e9))
-    return tuple(networks)
+    names = zip(networks, told_apart(given, defaults), strict=True)
+    return tuple(network if name == network.label else replace(network, name=name) for network, name in names)
 
 
 def with_readouts(workspace: Workspace, networks: Sequence[Network], options: Mapping[str, Any]) -> tuple[Network, ...]:

@@ -40,7 +40,9 @@ class _Backbones(TypedDict, total=False):
         "BackboneName | Sequence[BackboneName] | None",
         "Pretrained networks: timm:NAME, torchvision:NAME, hf:NAME or MODULE:FACTORY. Python also takes a module.",
     ]
-    weights: Annotated[str | Path | None, "Your own checkpoint for the backbone."]
+    weights: Annotated[
+        str | Path | Sequence[str | Path] | None, "Your own checkpoint for the backbone. Several give a network each."
+    ]
 
 
 class BackboneOptions(_Backbones, InputOptions, total=False):
