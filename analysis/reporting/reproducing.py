@@ -26,7 +26,7 @@ _OPTION_OF = {
     "Evaluation.images": "on", "Evaluation.table": "class_map", "Explanation.file": "image", "FollowUp.cached": "cache",
     "FollowUp.network": "kind", "Mircs.images": "limit", "Pretrained.file": "weights", "Reference.path": "reference",
     "Reliance.seed": "permutation_seed", "ShapeTests.seed": "permutation_seed", "Stimuli.classes": "sample_classes",
-    "Stimuli.folder": "stimuli", "Trial.followups": None,
+    "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None,
 }  # fmt: skip
 
 
@@ -60,6 +60,8 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
             return record | {"condition": getattr(_step(record), "variant", None)}
         case "Stimuli" if record.get("files"):  # Here and below, the command refuses what has no effect.
             return {"folder": record.get("folder")}
+        case "Stimuli" if record.get("images", {}).get("type") == "ImageSet":
+            return {"images": record["images"]}
         case "Similarity":
             unused = ["method"] * (not record.get("references"))
             return record | dict.fromkeys(unused + ["min_f1"] * (not getattr(_step(record), "contrasted", True)))

@@ -62,7 +62,6 @@ TYPES = {
     "Reliance": "analysis.methods.reliance.steps:Reliance",
     "Stimuli": "analysis.methods.rsa.steps:Stimuli",
     "Rdms": "analysis.methods.rsa.steps:Rdms",
-    "NetworkRdms": "analysis.methods.rsa.steps:NetworkRdms",
     "Reference": "analysis.methods.rsa.steps:Reference",
     "Similarity": "analysis.methods.rsa.steps:Similarity",
     "ShapeTests": "analysis.methods.shape.steps:ShapeTests",

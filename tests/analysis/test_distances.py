@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from analysis import compare, noise_ceiling, rdm
 from analysis.methods.rsa.comparing import Vectors
+from analysis.methods.rsa.distances import _blocks
 from cache_tool import InputError
 from tests.kit import rsatoolbox
 
@@ -125,3 +126,10 @@ def test_a_weighted_resample_equals_an_explicit_one(stacks, method, test):
     a, b = stacks[0][:, first, second][:, first != second]
     units = Vectors(stacks[0], method).unit(np.bincount(drawn, minlength=14))
     assert units[0] @ units[1] == pytest.approx(test(a, b).statistic)
+
+
+@pytest.mark.parametrize("rows", [3, 2_000, 10_000])
+def test_a_gpus_blocks_take_at_most_a_gigabyte_with_their_float64_copies(rows):
+    blocks = list(_blocks(torch.empty(rows, 200_000, device="meta"), torch, "meta"))
+    assert sum(block.shape[1] for block in blocks) == 200_000
+    assert max((4 + 8 + 8) * block.numel() for block in blocks) <= 1e9

@@ -1,19 +1,25 @@
 import shutil
 import sys
+from collections import OrderedDict
 
 import numpy as np
 import pytest
 import torch
 import zarr
+from PIL import Image
 from scipy.io import savemat
 from scipy.spatial.distance import pdist, squareform
+from torch import nn
 
 import analysis
 import cache_tool
 import followup
+from analysis.methods.rsa import activations
 from analysis.methods.rsa.summary import class_contrast, embed
+from analysis.reporting.reproducing import command_for
 from benchmarks.textbook import textbook_base
 from cache_tool import InputError
+from cache_tool.models.loop import run
 from tests.kit import TINY, centre_crops, placed, rsatoolbox
 
 FORWARD = 1e-4  # Two float32 forward passes differ by rounding, and a softmax amplifies that.
@@ -96,6 +102,58 @@ def test_own_stimuli_are_scored_against_named_subjects_and_export_with_labels(tr
     with pytest.raises(InputError, match="do not match"):
         analysis.rsa(trained, "tiny", reference=files, **options | {"erf": 95})
     assert len(trained.folders("bases")) == 1
+
+
+def small_classifier():
+    torch.manual_seed(0)
+    convolutions = {"early": nn.Conv2d(3, 6, 4, 4), "late": nn.Conv2d(6, 5, 2, 2)}
+    return nn.Sequential(OrderedDict(**convolutions, flat=nn.Flatten(), head=nn.Linear(80, 4))).eval()
+
+
+def scipy_rdm(values):
+    return squareform(pdist(values.detach().flatten(1).double(), "correlation"))
+
+
+def test_a_tensor_keeps_its_order_a_folder_has_its_natural_one_and_both_give_the_networks_own_rdms(workspace, tmp_path):
+    network, pixels = small_classifier(), np.random.default_rng(0).integers(0, 256, (12, 32, 32, 3), np.uint8)
+    pixels[7], pixels[11] = 255, pixels[2]
+    (tmp_path / "own").mkdir()
+    for number, picture in enumerate(pixels):
+        Image.fromarray(picture).save(tmp_path / f"own/img{number}.png")
+    inputs = torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255
+    maps = network[:2](inputs)
+    expected = {"map": maps, "grid2": nn.functional.adaptive_avg_pool2d(maps, 2), "gap": maps.mean((2, 3))}
+    expected["softmax"] = network(inputs).softmax(1)
+    options = {"backbone": network, "layer": "late", "size": 32, "fit": "squash", "mean": 0, "std": 1}
+    from_tensor = analysis.rsa(workspace, stimuli=inputs, reference=scipy_rdm(maps), **options)
+    from_folder = analysis.rsa(workspace, stimuli=tmp_path / "own", **options)
+    assert from_tensor.rows[0]["score"] == pytest.approx(1, abs=1e-3)
+    for result, name in ((from_tensor, "{}"), (from_folder, "img{}.png")):
+        rdms, names = stored(result)
+        assert names == list(map(name.format, range(12))) and [layer for _, layer in rdms] == list(expected)
+        np.testing.assert_allclose(list(rdms.values()), list(map(scipy_rdm, expected.values())), atol=FORWARD)
+        notes = " ".join(result.notes)
+        assert f"blank (1): {names[7]}" in notes and f"{names[2]} = {names[11]}" in notes
+    assert "--stimuli own" in command_for(from_folder) and "class" not in command_for(from_folder)
+    with pytest.raises(InputError, match=r"All the stimuli reach .* the same.*blank \(4\)"):
+        analysis.rsa(workspace, stimuli=torch.ones(4, 3, 32, 32), **options)
+
+
+def test_a_backbones_layers_and_their_classifiers_share_one_pass(trained, images, monkeypatch):
+    passes, network = [], small_classifier()
+    monkeypatch.setattr(activations, "run", lambda *given: passes.append(given) or run(*given))
+    options = {"backbone": network, "size": 32, "mean": 0, "std": 1, "epochs": 1}
+    rdms, names = stored(analysis.rsa(trained, "tiny", layer="early,late", per_class=3, min_f1=1, **options))
+    assert len(passes) == 1
+    model = followup.load(followup.train_followup(trained, "tiny", layer="late", **options), backbone=network)
+    inputs = torch.stack([model.transform(images / name) for name in names])
+    late, embeddings = {layer: rdm for (source, layer), rdm in rdms.items() if source.endswith("late")}, []
+    last = [layer for layer in model.modules() if isinstance(layer, nn.Linear)][-1]
+    last.register_forward_pre_hook(lambda _, given: embeddings.append(given[0]))
+    maps, softmax = network[:2](inputs), model(inputs).softmax(1)
+    expected = {"map": maps, "gap": maps.mean((2, 3)), "followup-gap": embeddings[0], "followup-softmax": softmax}
+    for layer, values in expected.items():
+        np.testing.assert_allclose(late[layer], scipy_rdm(values), atol=10 * FORWARD)
 
 
 def test_without_h5py_only_the_hdf5_files_are_missing(trained, tmp_path, monkeypatch):

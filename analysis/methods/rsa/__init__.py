@@ -6,5 +6,7 @@ READINGS = {  # The options that settle how a reference is read.
     "values": ("auto", "dissimilarities", "similarities"),
     "numbers": ("auto", "names", "places"),
 }
+MAP, GAP, SOFTMAX = "map", "gap", "softmax"
+POOLED = (GAP, SOFTMAX)
 STIMULI = "stimuli.json"
 MAX_STIMULI = 10_000

@@ -1,8 +1,9 @@
-"""Every stimulus's activations: for a base one layer at a time, and for a backbone all layers from one pass."""
+"""Every stimulus's activations: all layers from one pass, or for a base one layer at a time."""
 
+import math
 import mmap
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,77 +11,98 @@ import torch
 from torch import Tensor, nn
 
 from cache_tool import progress
-from cache_tool.networks.devices import Shrinking, inference_batch, send
-from cache_tool.networks.freezing import as_tuple, freeze
-from cache_tool.networks.positions import as_vectors
+from cache_tool.errors import InputError
+from cache_tool.images.images import Images
+from cache_tool.models.anatomy import Layer
+from cache_tool.models.loop import Batch, Measurer, run
+from cache_tool.models.measured import picture_notes
+from cache_tool.models.model import Model
+from cache_tool.models.taps import Cuts
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, send
+from cache_tool.networks.freezing import freeze
 from cache_tool.system import hardware
 from cache_tool.system.files import require_disk
 
 BUFFER_BYTES = 2_800_000_000  # With torch beside it, under 4 GB. The paper's largest layer takes 2.6 GB.
+Allocate = Callable[[tuple[int, ...]], np.ndarray]
 
 
-def _buffer(rows: int, columns: int, scratch: Path, limit: int = 0) -> np.ndarray:
-    """Float32 rows in memory, or past the limit in a temporary file. Either is given back when dropped."""
-    size = 4 * rows * columns
-    if size <= min(limit or BUFFER_BYTES, hardware.spare_memory()):
-        memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
+def _allocator(values: int, scratch: Path, limit: float = math.inf) -> Allocate:
+    """For so many float32 values: arrays in memory, or past the limit in temporary files. Both are freed if dropped."""
+
+    def in_memory(shape: tuple[int, ...]) -> np.ndarray:
+        memory = mmap.mmap(-1, 4 * math.prod(shape), mmap.MAP_PRIVATE)
         if hasattr(mmap, "MADV_HUGEPAGE") and Path("/sys/kernel/mm/transparent_hugepage").exists():
             memory.madvise(mmap.MADV_HUGEPAGE)
-        return np.frombuffer(memory, np.float32).reshape(rows, columns)
-    require_disk(scratch, size, "The stimuli's activations")
-    with tempfile.TemporaryFile(dir=scratch) as file:
-        return np.memmap(file, np.float32, "w+", shape=(rows, columns))
+        return np.frombuffer(memory, np.float32).reshape(shape)
+
+    def on_disk(shape: tuple[int, ...]) -> np.ndarray:
+        with tempfile.TemporaryFile(dir=scratch) as file:
+            return np.memmap(file, np.float32, "w+", shape=shape)
+
+    if 4 * values <= min(limit, hardware.spare_memory()):
+        return in_memory
+    require_disk(scratch, 4 * values, "The stimuli's activations")
+    return on_disk
 
 
-@torch.no_grad()
-def stage_activations(
-    stages: dict[str, nn.Module], batches: Iterable[Tensor], count: int, example: Tensor, scratch: Path
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each stage's (count, H, W, C) output. Each overwrites the one before, so none is computed twice."""
-    frozen, shapes, device = {}, [], example.device
-    batch = inference_batch(device, 2 * example.shape[-1])
-    for name, stage in stages.items():
-        frozen[name] = Shrinking(freeze(stage, example))
-        example = frozen[name](example)
-        shapes.append(example.permute(0, 2, 3, 1).shape[1:])
-    buffer = _buffer(count, max(shape.numel() for shape in shapes), scratch)
-    for (name, run), shape in zip(frozen.items(), shapes, strict=True):
-        done = 0
-        for inputs in batches:
-            torch.from_numpy(buffer[done : done + len(inputs), : shape.numel()]).copy_(
-                as_vectors(run(inputs)).flatten(1)
-            )
-            done += len(inputs)
-        outputs = buffer[:, : shape.numel()].reshape(count, *shape)
-        yield name, outputs
-        batches = as_batches(outputs, batch, device)
+def _channels_last(output: Tensor) -> Tensor:
+    return output.permute(0, 2, 3, 1) if output.ndim == 4 else output
 
 
-def as_batches(maps: np.ndarray, batch: int, device: torch.device) -> Iterator[Tensor]:
-    for start in range(0, len(maps), batch):
-        yield send(np.ascontiguousarray(maps[start : start + batch]), device).permute(0, 3, 1, 2)
+def one_pass(
+    model: Model, images: Images, network: nn.Module, names: Sequence[str], scratch: Path,
+    allocate: Allocate | None = None,
+) -> tuple[dict[str, np.ndarray], list[str]]:  # fmt: skip
+    """The named outputs of a module that runs a model, with maps as (images, H, W, C), and notes on the pictures."""
+    frozen = model.freeze(network)
+
+    def measure(batch: Batch) -> tuple[Tensor, ...]:
+        return tuple(map(_channels_last, frozen(batch.images)))
+
+    measurer = Measurer(model, names, measure)
+    allocate = allocate or _allocator(len(images) * sum(map(math.prod, measurer.shapes().values())), scratch)
+    arrays, pictures, _ = run(measurer, images, f"Activations of {len(images):,} images", allocate)
+    notes = picture_notes(images, pictures)
+    if len(set(pictures.tolist())) == 1:
+        raise InputError(" ".join([f"All the stimuli reach {model.name} the same, so they have no distances.", *notes]))
+    return dict(arrays), notes
 
 
-@torch.no_grad()
-def all_outputs(
-    network: nn.Module, batches: Iterable[Tensor], count: int, example: Tensor, scratch: Path
-) -> list[np.ndarray]:
-    """Each of a network's outputs for all images, from one pass. Maps become (count, H, W, C)."""
+def is_chain(model: Model) -> bool:
+    """Whether each of a model's listed layers reads only the one before, as a base's do."""
+    network = model.network.model
+    return type(network) is nn.Sequential and model.network.declared.layers == tuple(dict(network.named_children()))
 
-    def laid_out(images: Tensor) -> list[Tensor]:
-        return [one.permute(0, 2, 3, 1) if one.ndim == 4 else one for one in as_tuple(run(images))]
 
-    run, done = Shrinking(freeze(network, example)), 0
-    shapes = [one.shape[1:] for one in laid_out(example)]
-    sizes = [count * shape.numel() for shape in shapes]
-    whole = _buffer(1, sum(sizes), scratch, hardware.spare_memory())[0]
-    arrays = [
-        part.reshape(count, *shape) for part, shape in zip(np.split(whole, np.cumsum(sizes)[:-1]), shapes, strict=True)
-    ]
-    with progress.listener.track(f"Activations of {count:,} images", count) as advance:
-        for images in batches:
-            for array, output in zip(arrays, laid_out(images), strict=True):
-                torch.from_numpy(array[done : done + len(images)]).copy_(output)
-            done += len(images)
-            advance(len(images))
-    return arrays
+def layer_by_layer(model: Model, images: Images, scratch: Path) -> tuple[Iterator[tuple[str, np.ndarray]], list[str]]:
+    """The same for all layers of a chain. Each one's output overwrites the one before, so none is computed twice."""
+    first, *later = layers = model.anatomy.layers(model.network.declared.layers)
+    count, widest = len(images), max(math.prod(layer.shape) for layer in layers)
+    buffer = _allocator(count * widest, scratch, BUFFER_BYTES)((count, widest))
+
+    def in_buffer(shape: tuple[int, ...]) -> np.ndarray:
+        return buffer[:, : math.prod(shape[1:])].reshape(shape)
+
+    def following(layer: Layer, inputs: np.ndarray) -> np.ndarray:
+        outputs = in_buffer((count, *layer.shape[1:], layer.shape[0]))
+        with computing(model.device) as device:
+
+            def sent(rows: slice) -> Tensor:
+                return send(np.ascontiguousarray(inputs[rows]), device).movedim(-1, 1)
+
+            stage = Shrinking(freeze(model.network.model.get_submodule(layer.name), sent(slice(1))))
+            batch = inference_batch(device, 2 * model.preprocessing.size)
+            for rows in (slice(start, start + batch) for start in range(0, count, batch)):
+                torch.from_numpy(outputs[rows]).copy_(_channels_last(stage(sent(rows))))
+        return outputs
+
+    def each_layer(outputs: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+        yield first.name, outputs
+        with progress.listener.track(f"RDMs of {model.name}", len(later)) as advance:
+            for layer in later:
+                yield layer.name, (outputs := following(layer, outputs))
+                advance(1)
+
+    arrays, notes = one_pass(model, images, Cuts(model.network, [first.tap]), [first.name], scratch, in_buffer)
+    return each_layer(arrays[first.name]), notes

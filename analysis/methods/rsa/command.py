@@ -4,26 +4,26 @@ import io
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import repeat
 from pathlib import Path
 from typing import Any, Unpack
 
 from analysis.methods.classes.steps import MIN_F1
 from analysis.methods.rsa import MAX_STIMULI, METHODS, READINGS, STIMULI
-from analysis.methods.rsa.steps import CLASSES, PER_CLASS, NetworkRdms, Reference, Similarity, Stimuli
+from analysis.methods.rsa.steps import CLASSES, PER_CLASS, Rdms, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
 from cache_tool.artifacts.planning import missing
 from cache_tool.artifacts.runner import Compute
 from cache_tool.artifacts.workspace import Workspace
+from cache_tool.cache.steps import Trial
+from cache_tool.data.image_sets import open_images
 from cache_tool.errors import InputError, in_range, one_of
-from cache_tool.experiments.networks import Network
 from cache_tool.experiments.opening import describe_inputs, open_networks
 from cache_tool.experiments.options import BackboneOptions, Names, Options, TrainingOptions, flag, listed
 from cache_tool.experiments.request import Request
 from cache_tool.loading.origin import ALL
 from cache_tool.networks.architecture import KERNELS
-from cache_tool.public import public
+from cache_tool.public import public, refuse_options
 from cache_tool.system.files import checksum, digest, existing_file, fingerprint, write_whole
 
 
@@ -32,7 +32,7 @@ def rsa(
     workspace: Workspace,
     dataset: str | Path | None = None,
     *,
-    stimuli: str | Path | None = None,
+    stimuli: Any = None,
     reference: str | Path | Sequence[Any] | Mapping[str, Any] = (),
     subjects: str = "auto",
     only: Names | None = None,
@@ -52,7 +52,8 @@ def rsa(
 
     Args:
         dataset: A name from `cachetool data add`, or a folder or CSV file.
-        stimuli: A folder of your own images, in place of test images.
+        stimuli: A folder or CSV file of your own images, in place of test images. Python also takes a list, an
+            array, a tensor or a Dataset, whose order is kept.
         reference: Files of your own RDMs. Python also takes an array, or a dictionary of named arrays.
         subjects: auto finds subjects, sessions and separate references from the files. all takes every RDM for a
             subject of one reference, and none scores each apart. unnamed keeps files and numbered axes, such as
@@ -82,43 +83,43 @@ def rsa(
     references = tuple(Reference(str(file), checksum(file)) for file in _files(workspace, reference))
     if not references:
         typed = {name: value for name, value in readings.items() if value != "auto"}
-        _refuse(typed | {"only": only, "method": method}, "needs --reference")
-    if stimuli:
-        _refuse({"classes": sample_classes, "per_class": per_class}, "samples test images, which --stimuli replaces")
+        refuse_options(typed | {"only": only, "method": method}, "needs --reference")
+    own = stimuli is not None
+    pretrained = own and bool(listed(given.get("backbone")))  # These are run whole, and need no dataset.
+    if own:
+        sample = {"sample_classes": sample_classes, "per_class": per_class}
+        refuse_options(sample, "samples test images, which --stimuli replaces")
     contrast = {"min_f1": min_f1, "permutation_seed": given.get("permutation_seed")}
     training = {name: value for name, value in given.items() if name not in Options.__annotations__}
-    if stimuli and listed(given.get("backbone")) and not listed(given.get("erf")):
+    if pretrained and not listed(given.get("erf")):
         seeds = {name: given.get(name) for name in ("seed", "seeds")}
-        _refuse(training | seeds, "does not apply, because nothing is trained for --backbone with --stimuli")
-    elif not followups and (stimuli or not listed(given.get("backbone"))):
-        _refuse(training, "is a setting of follow-ups, which are turned off")
+        refuse_options(training | seeds, "does not apply, because nothing is trained for --backbone with --stimuli")
+    elif not followups and (own or not listed(given.get("backbone"))):
+        refuse_options(training, "is a setting of follow-ups, which are turned off")
     one_of("--method", method := "spearman" if method is None else method, METHODS)
     in_range("--sample-classes", sample_classes := CLASSES if sample_classes is None else sample_classes, 1, 10_000)
     in_range("--per-class", per_class := PER_CLASS if per_class is None else per_class, 1, 10_000)
     in_range("--min-f1", min_f1 := MIN_F1 if min_f1 is None else min_f1, 0, 1, whole=False)
-    chosen = Stimuli(None, sample_classes, per_class)
-    if stimuli:
-        from analysis.methods.rsa.stimuli import folder_files
-
-        folder = Path(stimuli).expanduser().resolve()
-        chosen = replace(chosen, folder=str(folder), files=folder_files(folder))
-    wholes: tuple[Network, ...] = ()
-    networks: tuple[NetworkRdms, ...] = ()
-    if stimuli and listed(given.get("backbone")):  # These need no dataset, and leave the other options to any bases.
+    images = open_images(workspace, stimuli) if own else None
+    if images and not 3 <= images.count <= MAX_STIMULI:
+        raise InputError(f"--stimuli has {images.count:,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
+    networks, preambles, trials = list[Rdms](), [], tuple[Trial, ...]()
+    if images and pretrained:  # The other options are left to any bases.
         inputs = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
         wholes = open_networks(workspace, inputs | {"dataset": dataset})
-        networks = tuple(map(NetworkRdms, wholes, repeat(chosen), _layers(listed(inputs["layer"]), len(wholes))))
-    request = None
+        layers = _layers(listed(inputs["layer"]), len(wholes))
+        networks = [Rdms(whole, Stimuli(images), names, True) for whole, names in zip(wholes, layers, strict=True)]
+        preambles.append(describe_inputs(workspace, wholes))
     if not networks or listed(given.get("erf")):
         if dataset is None:
             raise InputError("Give --dataset, or else --backbone and --stimuli, which need none.")
         request = Request.of(workspace, dataset, list(KERNELS), TrainingOptions, **given)
-        chosen = replace(chosen, dataset=request.trials[0].dataset)
+        trials, preambles = request.trials, [request.preamble, *preambles]
     grouping = (subjects, tuple(listed(only)), values, numbers) if references else ("", ())
-    trials, compute = request.trials if request else (), Compute.of(given)
-    step = Similarity(trials, chosen, followups, float(min_f1), references, method, networks, *grouping)
+    chosen, compute = Stimuli(images or trials[0].dataset, sample_classes, per_class), Compute.of(given)
+    step = Similarity(trials, chosen, followups, float(min_f1), references, method, tuple(networks), *grouping)
     if not step.contrasted:
-        _refuse(contrast, "is for the comparison of classes, which needs two sources, follow-ups and test images")
+        refuse_options(contrast, "is for the class comparison, which needs two sources, follow-ups and test images")
     if steps := missing(workspace, [step]):
         _check_inputs(workspace, step)
         passes = len({todo.group or todo.id for todo in steps if todo.kind == "rdms"})
@@ -127,15 +128,7 @@ def rsa(
             from cache_tool.artifacts.local_cluster import default_workers
 
             compute = replace(compute, workers=default_workers(compute.device, tasks))
-    preamble = "\n".join([request.preamble if request else "", describe_inputs(workspace, wholes)])
-    return build(workspace, [step], compute, preamble=preamble.strip())[0]
-
-
-def _refuse(options: Mapping[str, Any], reason: str) -> None:
-    """Refuse any of these options that was given."""
-    for name, value in options.items():
-        if listed(value):
-            raise InputError(f"{flag(name)} {reason}.")
+    return build(workspace, [step], compute, preamble="\n".join(preambles).strip())[0]
 
 
 def _layers(names: list[str], networks: int) -> list[tuple[str, ...]]:

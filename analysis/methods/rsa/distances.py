@@ -18,6 +18,7 @@ from cache_tool.system.threads import prefetch
 METRICS = ("correlation", "cosine", "euclidean")
 BLOCK = 4096  # Features a product. float32 sums this many to well under 1e-5, and a block stays in cache.
 READ_BYTES = 256_000_000  # Read at a time from an array that is not in memory.
+GPU_BLOCK_VALUES = 50_000_000  # With its float64 copies, a block of so many takes 1 GB.
 MAX_ROWS = 30_000
 BRIEF = 20_000_000  # Multiply-adds. Fewer are done before a second thread has paid for its start.
 
@@ -54,8 +55,8 @@ def rdm(
     if "complex" in str(x.dtype) or getattr(x.dtype, "kind", "f") not in "biuf":
         raise InputError(f"rdm needs real numbers, not {x.dtype}.")
     device = device or (str(x.device) if _is_tensor(x) else "cpu")
-    xp = np if device == "cpu" or device.startswith("mps") else __import__("torch")  # MPS has no float64.
     count, features = x.shape[0], math.prod(x.shape[1:])
+    xp = __import__("torch") if _fits_gpu(device, count) else np
     gram = xp.zeros((count, count), dtype=xp.float64, device="cpu" if xp is np else device)
     means, sizes = [], []
     # With few rows, centring costs as much as multiplying, and BLAS cannot share it out. Whole blocks can be.
@@ -94,6 +95,13 @@ def rdm(
         distances = np.clip(np.subtract(1, gram, out=gram), 0, 2, out=gram)
     np.fill_diagonal(distances, 0)
     return distances
+
+
+def _fits_gpu(device: str, rows: int) -> bool:
+    """MPS has no float64. A card holds a block, the sum of the products and the last two of them."""
+    if device.startswith("cuda") and rows > 10_000:
+        return 20 * GPU_BLOCK_VALUES + 24 * rows**2 < hardware.gpu_memory()
+    return device != "cpu" and not device.startswith("mps")
 
 
 @cache
@@ -139,7 +147,7 @@ def _is_tensor(x: Any) -> bool:
 
 
 def _blocks(x: Any, xp: Any, device: str) -> Iterator[Any]:
-    width = BLOCK if xp is np else 16 * BLOCK
+    width = BLOCK if xp is np else min(16 * BLOCK, GPU_BLOCK_VALUES // x.shape[0])
     for piece in _pieces(x):
         for start in range(0, piece.shape[1], width):
             block = piece[:, start : start + width]

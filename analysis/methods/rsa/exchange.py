@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from cache_tool.system import store
 from cache_tool.tables import Rows
@@ -14,22 +15,22 @@ Labels = Mapping[str, Sequence[str]]
 Layers = dict[tuple[str, str], np.ndarray]  # RDMs by source and layer.
 
 
-def mean_over_seeds(stored: Sequence[tuple[str, Sequence[str], Path]]) -> Layers:
-    """Read the RDMs of each source, given once for each seed with its layers' names and their folder."""
+def mean_over_seeds(stored: Sequence[tuple[Sequence[tuple[str, str]], Path]]) -> Layers:
+    """Read the RDMs of some folders, given with their sources and layers. Those of the same name are averaged."""
     sums: Layers = {}
     seeds = Counter[tuple[str, str]]()
-    for source, layers, folder in stored:
-        rdms = store.ArrayReader(folder, "rdms.zarr/rdms")[...] if layers else ()
-        for layer, values in zip(layers, rdms, strict=True):
-            sums[source, layer] = sums.get((source, layer), 0) + values.astype(np.float64)
-            seeds[source, layer] += 1
+    for keys, folder in stored:
+        rdms = store.ArrayReader(folder, "rdms.zarr/rdms")[...] if keys else ()
+        for key, values in zip(keys, rdms, strict=True):
+            sums[key] = sums.get(key, 0) + values.astype(np.float64)
+            seeds[key] += 1
     return {key: total / seeds[key] for key, total in sums.items()}
 
 
-def write_rdms(path: Path, rdms: np.ndarray, labels: Labels, images: Sequence[str]) -> None:
+def write_rdms(path: Path, rdms: ArrayLike, labels: Labels, images: Sequence[str]) -> None:
     """A Zarr group with ``rdms`` (rdm, image, other_image), ``image``, and an array for each of ``labels``."""
     store.create_group(path, metric="correlation")
-    store.write_array(path / "rdms", rdms.astype(np.float32), ["rdm", "image", "other_image"])
+    store.write_array(path / "rdms", np.asarray(rdms, np.float32), ["rdm", "image", "other_image"])
     store.write_strings(path / "image", images, "image")
     for name, values in labels.items():
         store.write_strings(path / name, values, "rdm")

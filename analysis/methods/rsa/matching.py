@@ -5,9 +5,10 @@ from itertools import combinations
 
 import numpy as np
 
+from analysis.methods.rsa import GAP, MAP
 from analysis.methods.rsa.comparing import noise_ceiling
 from analysis.methods.rsa.inference import LEVEL, corrected, differences, estimate, subject_scores
-from analysis.methods.rsa.pooling import GAP, MAP, full_name, parts_of
+from analysis.methods.rsa.pooling import full_name, parts_of
 from analysis.methods.rsa.references.reading import Subjects
 from cache_tool.tables import Row
 

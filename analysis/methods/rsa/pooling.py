@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from analysis.methods.rsa import GAP, MAP
 from cache_tool.tables import Row
 
-MAP, GAP = "map", "gap"
 GRIDS = {"grid7": 7, "grid4": 4, "grid2": 2, GAP: 1}
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from analysis.methods.rsa.pooling import GAP, GRIDS, MAP
+from analysis.methods.rsa import GAP, MAP
+from analysis.methods.rsa.pooling import GRIDS
 from analysis.methods.rsa.verdicts import position_effects, verdict
 from cache_tool.results.canvas import Canvas
 from cache_tool.results.drawings import drawing

@@ -1,16 +1,12 @@
-"""Choosing the images of an RSA, and reading their pixels."""
+"""Choosing the images of an RSA, and their order."""
 
 import re
-from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
-from analysis.methods.rsa import MAX_STIMULI, STIMULI
-from cache_tool.artifacts.artifact import Summary
-from cache_tool.errors import InputError
-from cache_tool.images.listing import is_image, walk
-from cache_tool.system.files import digest, write_json
-from cache_tool.system.threads import in_parallel
+import numpy as np
+
+from cache_tool.images.images import Images
+from cache_tool.tables import Rows
 
 
 def natural(name: str) -> list[Any]:
@@ -18,38 +14,19 @@ def natural(name: str) -> list[Any]:
     return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name.casefold())]
 
 
-def folder_files(folder: Path) -> tuple[tuple[str, str], ...]:
-    if not folder.is_dir():
-        raise InputError(f"--stimuli {folder} is not a folder.")
-    names = sorted((Path(file).relative_to(folder).as_posix() for file in walk(folder) if is_image(file)), key=natural)
-    if not 3 <= len(names) <= MAX_STIMULI:
-        raise InputError(f"--stimuli {folder} has {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
-    return tuple(in_parallel(lambda name: (name, digest((folder / name).read_bytes())), names))
+def own_stimuli(images: Images, listed: bool) -> Rows:
+    """The name, class and row of each image. Those that were ``listed`` from a folder come in their natural order."""
+    rows = [
+        {"image": path, "class": label, "row": row}
+        for row, (path, label) in enumerate(zip(images.paths, images.labels, strict=True))
+    ]
+    return sorted(rows, key=lambda row: natural(row["image"])) if listed else rows
 
 
-def _sample(labels: Any, classes: Sequence[int], per_class: int) -> list[int]:
-    import numpy as np
-
-    drawn = (np.random.default_rng([0, label]).permutation(np.flatnonzero(labels == label)) for label in classes)
-    return [row for rows in drawn for row in sorted(rows[:per_class].tolist())]
-
-
-def check_folder(images: str, names: list[str], folder: Path) -> Summary:
-    """Record each image's name and class."""
-    from cache_tool.images.depth import value_range
-    from cache_tool.images.pictures import inspect
-
-    found = list(in_parallel(inspect, [f"{images}/{name}" for name in names]))
-    if bad := [f"  {images}/{name}: {seen.problem}" for name, seen in zip(names, found, strict=True) if seen.problem]:
-        raise InputError("\n".join(["These stimuli cannot be read:", *bad]))
-    write_json(folder / STIMULI, [{"image": name, "class": name.rpartition("/")[0]} for name in names])
-    return {"images": len(names), "range": value_range(seen.extent for seen in found)}
-
-
-def choose(index: dict[str, Any], count: int, per_class: int, ranking: Summary | None, folder: Path) -> Summary:
-    """Record the name, class and row of some test images: of so many classes, or of a ranking's two groups."""
-    import numpy as np
-
+def sample_stimuli(
+    index: dict[str, Any], count: int, per_class: int, ranking: dict[str, Any] | None
+) -> tuple[Rows, dict[str, Any]]:
+    """The same for test images of so many classes, or of a ranking's two groups, and a summary of those classes."""
     test, group, notes = index["splits"]["test"], {}, []
     labels = np.array(test["labels"])
     if ranking:
@@ -58,10 +35,11 @@ def choose(index: dict[str, Any], count: int, per_class: int, ranking: Summary |
         classes = list(group) if all(groups.values()) else []
     else:
         classes = sorted(np.random.default_rng(0).permutation(np.unique(labels))[:count].tolist())
+    drawn = {label: np.random.default_rng([0, label]).permutation(np.flatnonzero(labels == label)) for label in classes}
     rows = [
-        {"image": test["paths"][row], "class": index["classes"][labels[row]], "row": row}
-        | ({"group": group[labels[row]]} if group else {})
-        for row in _sample(labels, classes, per_class)
+        {"image": test["paths"][row], "class": index["classes"][label], "row": row}
+        | ({"group": group[label]} if group else {})
+        for label in classes
+        for row in sorted(drawn[label][:per_class].tolist())
     ]
-    write_json(folder / STIMULI, rows)
-    return {"images": len(rows), "classes": len(classes), "notes": notes}
+    return rows, {"classes": len(classes), "notes": notes}

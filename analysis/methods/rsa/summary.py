@@ -8,18 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from analysis.methods.classes.groups import GROUPS
-from analysis.methods.rsa import METHODS, figures
+from analysis.methods.rsa import MAP, METHODS, POOLED, figures
 from analysis.methods.rsa.distances import rdm
 from analysis.methods.rsa.exchange import Layers, write_rdms
 from analysis.methods.rsa.inference import compare
 from analysis.methods.rsa.matching import match_references, repeated_layers
-from analysis.methods.rsa.pooling import MAP, parts_of
+from analysis.methods.rsa.pooling import parts_of
 from analysis.methods.rsa.reference_figures import reference_scores
 from analysis.methods.rsa.references.reading import Subjects
 from cache_tool.results.result import Exhibit, Result
 from cache_tool.tables import Row, Rows, distinct
 
-POOLED = ("gap", "softmax")
 CONTRAST_REPEATS, CONTRAST_PER_CLASS = 100, 20
 
 
