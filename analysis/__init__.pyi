@@ -5,6 +5,7 @@ from .methods.mirc.command import mirc as mirc
 from .methods.mirc.search import Mirc as Mirc
 from .methods.mirc.search import find_mircs as find_mircs
 from .methods.reliance.command import reliance as reliance
+from .methods.reliance.in_memory import measure_reliance as measure_reliance
 from .methods.rsa.command import rsa as rsa
 from .methods.rsa.comparing import noise_ceiling as noise_ceiling
 from .methods.rsa.distances import rdm as rdm

@@ -40,7 +40,8 @@ class Section(NamedTuple):
 _OWN, _SCRAMBLING, _CLASSES = "What a network itself relies on", "Follow-ups and scrambling", "Classes"
 _RSA, _MIRCS = "Representations", "The smallest crops"
 SECTIONS = {
-    "reliance": Section(_OWN, "Its predictions under scrambling"),
+    "reliance": Section(_OWN, "Where arrangement is used"),
+    "reliance-differences": Section(_OWN, "Differences between networks and between sets of images"),
     "reliance-classes": Section(_OWN, "The same for each class"),
     "shape-bias": Section(_OWN, "Shape or texture"),
     "shape-tests": Section(_OWN, "Edges, silhouettes, and errors like people's"),

@@ -26,7 +26,8 @@ _OPTION_OF = {
     "Evaluation.images": "on", "Evaluation.table": "class_map", "Explanation.file": "image", "FollowUp.cached": "cache",
     "FollowUp.network": "kind", "Mircs.images": "limit", "Pretrained.file": "weights", "Reference.path": "reference",
     "Reliance.seed": "permutation_seed", "ShapeTests.seed": "permutation_seed", "Stimuli.classes": "sample_classes",
-    "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None,
+    "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None, "Changes.changes": "change",
+    "Changes.seed": "permutation_seed", "Reliance.runs": None,
 }  # fmt: skip
 
 
@@ -52,6 +53,15 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
     match record["type"]:
         case "Pretrained":
             return {"backbone": f"{record['library']}:{record['name']}".removeprefix("own:")} | record
+        case "Network" if record.get("name") and (weights := record["weights"])["type"] == "Pretrained":
+            option = "weights" if weights["file"] else "backbone"
+            typed = Path(weights["file"]).name or _fields(weights)["backbone"]
+            prefix = f"{record['name']}=" * (record["name"] != Path(weights["file"]).stem)
+            return record | {"weights": weights | {"file": "", option: prefix + typed}}
+        case "Reliance" if "names" in record:
+            pairs = zip(record["names"], record["images"], strict=True)
+            sets = [images | {"name": f"{name}=" * (name != images["name"]) + images["name"]} for name, images in pairs]
+            return record | {"images": sets}
         case "Pixels":
             return record | {"size": record["size"] or None}
         case "Base":

@@ -45,7 +45,7 @@ app.add_typer(data, name="data", rich_help_panel=START)
 add_command(app, "layers", cache_tool.list_layers, printing.layers, NETWORKS)
 add_command(app, "features", cache_tool.features, printing.features, NETWORKS)
 add_command(app, "evaluate", followup.evaluate, printing.result, NETWORKS)
-add_command(app, "reliance", analysis.reliance, printing.result, NETWORKS)
+add_command(app, "reliance", analysis.reliance, printing.reliance, NETWORKS)
 add_command(app, "shape", analysis.shape, printing.result, NETWORKS)
 add_command(app, "evidence", analysis.evidence, printing.result, NETWORKS)
 

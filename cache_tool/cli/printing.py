@@ -35,6 +35,28 @@ def result(artifact: Artifact) -> None:
     _notes_and_path(artifact)
 
 
+def reliance(artifact: Artifact) -> None:
+    """A line for each network, set and layer, and a column for each grid or change."""
+    rows = artifact.rows
+    main = "similarity" if any(row["similarity"] is not None for row in rows) else "agreement"
+    about = ["source", *["images"] * (len(distinct(rows, "images")) > 1), "layer"]
+    lines: dict[tuple[str, ...], Fields] = {}
+    for row in (row for row in rows if row["change"] != "none"):
+        line = lines.setdefault(tuple(row[name] for name in about), {name: row[name] for name in about})
+        cell = None
+        if row[main] is not None and row["note"] != "cannot matter":
+            cell = f"{row[main]:.2f}" + ("" if row["control"] is None else f" ({row['control']:.2f})")
+            cell += "" if row["kappa"] is None else f" / {row['kappa']:.2f}"
+        line[f"{row['grid']}x{row['grid']}" if row["change"] == "shuffle" else row["change"]] = (
+            f"{cell}, {row['note']}" if cell and row["note"] else cell or row["note"]
+        )
+    extras = (("control", " (its control)"), ("kappa", " / kappa"))
+    legend = main.title() + "".join(text for name, text in extras if any(row[name] is not None for row in rows))
+    say(f"{legend}. 1 is no change. results.csv has the intervals and the other measures.")
+    table(list(lines.values()), list(dict.fromkeys(name for line in lines.values() for name in line)))
+    _notes_and_path(artifact)
+
+
 def added(fields: Fields) -> None:
     if not (rows := fields.get("rows")):
         say(f"{fields['name']} is in {fields['path']}")
