@@ -4,9 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
-from analysis.methods.reliance.command import Grids, checked_grids
-from analysis.methods.reliance.steps import GRIDS
-from analysis.methods.shape.steps import ShapeTests
+from analysis.methods.reliance.changes import GRIDS, Grids, choose_changes
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.workspace import Workspace
 from cache_tool.data.catalogue import SHAPE_STIMULI, SHAPE_TESTS
@@ -56,7 +54,9 @@ def shape(
     Example:
         >>> analysis.shape(workspace, backbone="timm:resnet18.a1_in1k").table  # doctest: +SKIP
     """
-    grids, layers = checked_grids(grid, repeats, permutation_seed), tuple(map(str, listed(layer)))
+    from analysis.methods.shape.steps import ShapeTests
+
+    grids, layers = choose_changes(layer, grid, None, repeats, permutation_seed).grids, tuple(map(str, listed(layer)))
     # The published figures show networks the whole image, with no crop.
     networks = tuple(
         replace(one, preprocessing=replace(one.preprocessing, resize=one.preprocessing.size))
