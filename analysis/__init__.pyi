@@ -1,6 +1,7 @@
 from .demonstration import demo as demo
 from .methods.classes.command import classes as classes
 from .methods.evidence.command import evidence as evidence
+from .methods.evidence.mapping import map_evidence as map_evidence
 from .methods.mirc.command import mirc as mirc
 from .methods.mirc.search import Mirc as Mirc
 from .methods.mirc.search import find_mircs as find_mircs

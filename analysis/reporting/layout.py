@@ -18,7 +18,7 @@ COMMANDS = {
     "evaluations": Command("evaluate", "followup:evaluate", ("images", "matches")),
     "sweeps": Command("followup", "followup:train_followup"),
     "classes": Command("classes", "analysis:classes"),
-    "evidence": Command("evidence", "analysis:evidence", ("class_", "followups")),
+    "evidence": Command("evidence", "analysis:evidence", ("class_", "followups", "condition")),
     "mircs": Command("mirc", "analysis:mirc"),
     "explanations": Command("mirc", "analysis:mirc", ("digest", "label", "class_")),
     "reliance": Command("reliance", "analysis:reliance"),
