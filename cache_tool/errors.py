@@ -112,7 +112,7 @@ def one_of(what: str, given: object, choices: Sequence[object]) -> None:
     near = get_close_matches(str(given).lower(), names, n=1)
     hint = f" Did you mean {near[0]}?" if near else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    raise InputError(f"{what} {given!r:.200} is not known.{hint} Choose from: {listed}.")
+    raise InputError(f"{what} {given!r:.120} is not known.{hint} Choose from: {listed}.")
 
 
 def in_range(what: str, value: object, low: float, high: float, *, whole: bool = True) -> None:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torch import nn
 
     from cache_tool.models.anatomy import Anatomy
+    from cache_tool.models.taps import Tap
 
 
 def _anatomy(pretrained: Pretrained, size: int, job: Job) -> "Anatomy":
@@ -67,6 +68,7 @@ class Backbone(Source):
     sequence_first: bool = False
     order: tuple[int, ...] = ()  # Each position's token, if they do not come row by row.
     channels_last: bool | None = None  # None until it is measured.
+    tokens_last: bool = False
 
     @property
     def label(self) -> str:
@@ -130,24 +132,19 @@ class Backbone(Source):
 
         return Cuts(*cls._cuts(sources, artifact)).eval()
 
+    def _tap(self) -> "Tap":
+        from cache_tool.models.taps import Tap
+
+        layout = self.shape[1], bool(self.channels_last), self.order, self.tokens_last
+        return Tap(self.layer.partition("@")[0], self.step, self.sequence_first, *layout)
+
     @staticmethod
     def _cuts(sources: "Sequence[Backbone]", artifact: Artifact) -> tuple[Any, Any]:
         from cache_tool.models.anatomy import Anatomy
-        from cache_tool.models.taps import Tap
 
         first = sources[0]
         network = first.pretrained.network(Workspace.holding(artifact))
-        taps = [
-            Tap(
-                one.layer.partition("@")[0],
-                one.step,
-                one.sequence_first,
-                one.shape[1],
-                bool(one.channels_last),
-                one.order,
-            )
-            for one in sources
-        ]
+        taps = [source._tap() for source in sources]
         if any(source.channels_last is None for source in sources):
             layers = Anatomy(first.label, network, first.preprocessing.size).maps([source.layer for source in sources])
             taps = [
@@ -171,7 +168,7 @@ class Backbone(Source):
         rows = {row["layer"]: row for row in survey(anatomy, layers)}
         return [
             {name: rows[layer.name][name] for name in ("shape", "receptive_field", "embeds_position")}
-            | {name: getattr(layer.tap, name) for name in ("step", "sequence_first", "channels_last", "order")}
+            | {name: value for name, value in layer.tap._asdict().items() if name not in ("layer", "side")}
             | {"macs": layer.macs, "values": layer.values, "tokens": False}
             for layer in layers
         ]

@@ -53,11 +53,11 @@ def extent(values: np.ndarray) -> tuple[float, float, float]:
 
 def value_range(extents: Iterable[Sequence[float]]) -> tuple[float, ...]:
     """The values that become black and white in all the images. It is empty where the formats' own range fits."""
-    deep = [one for one in extents if one]
-    if not deep:
+    if not (deep := list(filter(None, extents))):
         return ()
-    low, high = min(one[0] for one in deep), max(one[1] for one in deep)
-    if low >= 0 and all(one[1] <= one[2] for one in deep) and high >= FILLED * max(one[2] for one in deep):
+    lows, highs, tops = zip(*deep, strict=True)
+    low, high = min(lows), max(highs)
+    if low >= 0 and all(greatest <= top for _, greatest, top in deep) and high >= FILLED * max(tops):
         return ()
     return () if low == high == 0 else (low if low < 0 or high > low > high / 2 else 0.0, high)
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cache_tool.errors import InputError
+from cache_tool.errors import InputError, blaming
 from cache_tool.images import depth, pictures
 from cache_tool.images.folders import list_images
 from cache_tool.images.images import File, Images
@@ -31,6 +31,8 @@ def gather(images: Any, undo: Undo | None = None, name: str = "images") -> Image
         return images
     convert = partial(_item, checked=undo is None)
     if isinstance(images, str | os.PathLike):
+        if not os.fspath(images):
+            raise InputError("The path of the images is empty.")
         gathered = _listed(Path(images).expanduser().absolute())
     elif isinstance(images, np.ndarray | torch.Tensor | Image.Image):
         stack = _as_stack(images)
@@ -97,7 +99,8 @@ class _Lazy(Sequence[Any]):
         return len(self._items)
 
     def __getitem__(self, row: Any) -> Any:
-        return self._function(self._items[range(len(self))[row]])
+        rows = range(len(self))[row]
+        return [self[inner] for inner in rows] if isinstance(rows, range) else self._function(self._items[rows])
 
 
 def _examples(examples: Any, convert: Callable[[Any], Any], name: str) -> Images:
@@ -146,7 +149,8 @@ def _item(image: Any, checked: bool) -> File | Image.Image | np.ndarray:
         image.load()  # Here, because the threads that resize may get the same image twice.
         return image
     if isinstance(image, torch.Tensor):
-        image = (image.detach().float() if image.is_floating_point() else image).cpu().numpy()
+        with blaming("The tensor of an image cannot be read"):
+            image = (image.detach().float() if image.is_floating_point() else image).cpu().numpy()
     if not isinstance(image, np.ndarray):
         raise InputError(f"An image must be a path, a PIL image, an array or a tensor, not a {type(image).__name__}.")
     if image.ndim == 2:
@@ -179,12 +183,13 @@ def _extent(item: Any) -> tuple[float, ...]:
 def _undone(undo: Undo, items: list[Any], preprocessing: Preprocessing, value_range: Sequence[float]) -> np.ndarray:
     size = preprocessing.size
     for item in items:
-        if not isinstance(item, np.ndarray) or item.dtype.kind != "f":
-            raise InputError("With preprocessed=True, the images must be arrays or tensors of floats.")
+        if not isinstance(item, np.ndarray) or item.dtype.kind != "f" or item.shape[2] == 4:
+            raise InputError("With preprocessed=True, the images must be arrays or tensors of floats, with no alpha.")
         if item.shape[:2] != (size, size):
             raise InputError(
                 f"With preprocessed=True, the images must be of the model's size, {size} x {size}, and one is "
                 f"{item.shape[0]} x {item.shape[1]}. Open the model with another size=."
             )
-    normalised = torch.from_numpy(np.stack(items)).float().permute(0, 3, 1, 2)
+    colour = np.stack([np.broadcast_to(item, (size, size, 3)) for item in items])
+    normalised = torch.from_numpy(colour).float().permute(0, 3, 1, 2)
     return undo(normalised).permute(0, 2, 3, 1).contiguous().numpy()

@@ -119,5 +119,5 @@ def find_class(name: str, classes: Sequence[str]) -> int | None:
     """The class of that name, or else the only one that differs just in letter case or in what joins its words."""
     if class_name(name) in classes:
         return classes.index(class_name(name))
-    alike = [label for label, own in enumerate(classes) if loosely(own) == loosely(name)]
+    alike = [label for label, other in enumerate(classes) if loosely(other) == loosely(name)]
     return alike[0] if len(alike) == 1 else None

@@ -32,16 +32,16 @@ def locate(table: Path, entries: Sequence[Entry]) -> list[Entry]:
     entries = [entry._replace(path=_as_on_disk(root, entry.path)) for entry in entries]
     if any(entry.path.startswith("..") or (root / entry.path).is_file() for entry in entries):
         return entries
-    found: dict[str, dict[str, str]] = {class_name(entry.path): {} for entry in entries}  # Files by their folder.
+    by_name: dict[str, dict[str, str]] = {class_name(entry.path): {} for entry in entries}  # Files by their folder.
     for file in _images(root, DEEPEST):
         path = Path(file).relative_to(root)
         for depth in range(len(path.parts)):
             name = class_name("/".join(path.parts[depth:]))
             for given in (name, name.rpartition(".")[0]):
-                if given in found:
-                    found[given]["/".join(path.parts[:depth]) + f"/*{path.suffix}"] = path.as_posix()
-    complete = set.intersection(*map(set, found.values())) if found else set()
-    return [_choose(table, entry, found[class_name(entry.path)], complete) for entry in entries]
+                if given in by_name:
+                    by_name[given]["/".join(path.parts[:depth]) + f"/*{path.suffix}"] = path.as_posix()
+    complete = set.intersection(*map(set, by_name.values())) if by_name else set()
+    return [_choose(table, entry, by_name[class_name(entry.path)], complete) for entry in entries]
 
 
 def _choose(table: Path, entry: Entry, files: dict[str, str], complete: set[str]) -> Entry:

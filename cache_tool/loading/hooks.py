@@ -90,6 +90,9 @@ def private_copy(module: nn.Module) -> nn.Module:
     tables = _tables(module)
     memo: dict[int, Any] = {id(table): OrderedDict() for table in tables}
     copied = clone(module, memo)
+    for layer in copied.modules():  # These would hear of the gradients that measure a layer's field.
+        layer._backward_hooks.clear()
+        layer._backward_pre_hooks.clear()
     for table in tables:
         for key, hook in table.items():
             package = (getattr(getattr(hook, "func", hook), "__module__", None) or "").partition(".")[0]

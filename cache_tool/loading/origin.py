@@ -127,7 +127,7 @@ def _folder_identity(folder: Path) -> str:
 
 def parse_origin(backbone: Any, options: Mapping[str, Any]) -> Origin:
     """From ``--backbone`` and the options that describe it. A module of the user's is not yet made or measured."""
-    file = existing_file("--weights", options["weights"]) if options.get("weights") else None
+    file = existing_file("--weights", options["weights"]) if options.get("weights") not in (None, "") else None
     if options.get("weights_key") and not file:
         raise InputError("--weights-key needs --weights.")
     if not isinstance(backbone, str) and not callable(backbone):

@@ -30,10 +30,10 @@ class Layer(NamedTuple):
     @property
     def map_shape(self) -> tuple[int, ...]:
         """Its channels, height and width, or nothing if it is no map."""
-        channels = (
-            self.shape[-1] if len(self.shape) == 2 or self.tap.channels_last else self.shape[:1] and self.shape[0]
-        )
-        return (channels or 0, self.tap.side, self.tap.side) if self.tap.side else ()
+        if not self.tap.side:
+            return ()
+        last = not self.tap.tokens_last if len(self.shape) == 2 else self.tap.channels_last
+        return self.shape[-1 if last else 0], self.tap.side, self.tap.side
 
 
 def _stages(module: nn.Module, whole: int, prefix: str = "") -> Iterator[str]:
@@ -105,7 +105,7 @@ class Anatomy:
         layers = {layer.name: layer for layer in self.layers(names)}
         if flat := [name for name in names if not layers[name].map_shape]:
             raise InputError(
-                f"--layer {flat[0]} gives no feature map with a measurable place in the image. "
+                f"--layer {flat[0]} gives no feature map: its output has no measurable place in the image. "
                 "`cachetool layers` lists those that do."
             )
         return [layers[name] for name in names]

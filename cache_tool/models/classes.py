@@ -62,9 +62,7 @@ class Classes(list[str]):
         folders must sort alike as text and as numbers, unless they are ImageNet's.
         """
         numbers = {name: int(name) for name in names if name.isdecimal()}
-        if len(numbers) < len(names) or (min(numbers.values(), default=1), max(numbers.values(), default=0)) != (
-            0, len(self) - 1,
-        ):  # fmt: skip
+        if len(numbers) < len(names) or not {0, len(self) - 1} <= set(numbers.values()) <= set(range(len(self))):
             return {}
         sorts_alike = len(self) <= 10 or len(set(map(len, names))) == 1
         return numbers if self.is_imagenet or integers or (sorts_alike and not self.named) else {}
@@ -124,7 +122,9 @@ def named_classes(names: Sequence[str]) -> Classes:
     if extra in (0, 1):
         pairs = zip(names[extra:], known.synonyms, strict=True)
         alike = [name[:9] == words[0] or loosely(name.partition(",")[0]) == loosely(words[1]) for name, words in pairs]
-        if np.mean(alike) > 0.9:
+        # A library may reword a few, but a name that belongs to another output shows another order.
+        reworded = ((place, known.outputs(names[extra + place])) for place, same in enumerate(alike) if not same)
+        if np.mean(alike) > 0.9 and all(place in outputs for place, outputs in reworded if outputs):
             return Classes([*names[:extra], *known], [*[()] * extra, *known.synonyms])
     return Classes(names, [by_id.get(name[:9], ()) for name in names])
 

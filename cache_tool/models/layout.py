@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from cache_tool.models.taps import Tap, Tapped
+from cache_tool.models.taps import Tap, Tapped, as_tokens
 from cache_tool.models.tracing import Run
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.normalised import Normalised
@@ -20,6 +22,14 @@ def _cells(side: int) -> np.ndarray:
     return (np.array(SPOTS) * side).astype(int)
 
 
+class _Effect(NamedTuple):
+    """A layer's output for one image, and each position's relative change when each of the ``SPOTS`` is painted."""
+
+    output: Tensor
+    if_channels_first: Tensor
+    if_channels_last: Tensor
+
+
 class Layouts:
     """The layouts of one network's layers. ``listed`` are its stages and blocks, which are tried together."""
 
@@ -27,7 +37,7 @@ class Layouts:
         self._network, self._size, self._listed = network, size, listed
         self._sides = sorted({run.shape[1] for run in runs if len(run.shape) == 3 and run.shape[1] == run.shape[2]})
         self._placed: dict[Tap, Tap] = {}
-        self._effects: dict[tuple[int, Tap], Tensor] = {}
+        self._effects: dict[tuple[int, Tap], _Effect] = {}
 
     def tap(self, run: Run) -> Tap:
         """The run's tap, with its layout. Its ``side`` is 0 if its output cannot be placed in the image."""
@@ -35,7 +45,7 @@ class Layouts:
             placed = run.tap
             if len(run.shape) == 3:
                 placed = self._map(run)
-            elif len(run.shape) == 2 and run.shape[0] >= 4 and run.shape[1] > 1:
+            elif len(run.shape) == 2 and max(run.shape) >= 4 and min(run.shape) > 1:
                 placed = self._tokens(run)
             self._placed[run.tap] = placed
         return self._placed[run.tap]
@@ -46,18 +56,18 @@ class Layouts:
         alike = (other for other in earlier if len(other.shape) == len(run.shape))
         return next((other for other in alike if len(run.shape) == 3 or other.shape[0] == run.shape[0]), None)
 
-    def _effect(self, run: Run, side: int) -> Tensor:
-        """The squared change of the output when each of the ``SPOTS`` is painted, relative to each token's size."""
+    def _effect(self, run: Run, side: int) -> _Effect:
         if (side, run.tap) not in self._effects:
             images = probe((1, 3, self._size, self._size)).repeat(1 + len(SPOTS), 1, 1, 1)
             for image, (y, x) in zip(images[1:], _cells(side), strict=True):
                 rows, columns = (slice(n * self._size // side, (n + 1) * self._size // side) for n in (y, x))
                 image[:, rows, columns] = torch.tensor([1.0, 0.0, 1.0])[:, None, None]
-            taps = list({run.tap, *(other.tap for other in self._listed if other.shape[0] == run.shape[0])})
+            alike = (other for other in self._listed if len(other.shape) == len(run.shape))
+            taps = list(dict.fromkeys([run.tap, *(other.tap for other in alike if other.shape[0] == run.shape[0])]))
             for tap, output in zip(taps, Tapped(self._network, taps)(images), strict=True):
-                squares = (output[1:] - output[0]).float().square()
-                tokens = output.ndim == 3
-                self._effects[side, tap] = squares.sum(2) / output[0].square().sum(1).add(1e-30) if tokens else squares
+                squares, plain = (output[1:] - output[0]).double().square(), output[0].double()
+                changes = (squares.sum(axis) / plain.square().sum(axis - 1).add(1e-200) for axis in (1, plain.ndim))
+                self._effects[side, tap] = _Effect(output[0].clone(), *changes)
         return self._effects[side, run.tap]
 
     def _map(self, run: Run) -> Tap:
@@ -67,32 +77,50 @@ class Layouts:
             return run.tap
         last = first == second
         if first == second == third:
-            effect, (y, x), spots = self._effect(run, second), _cells(second).T, np.arange(len(SPOTS))
-            if_first, if_last = (float(effect.sum(channels)[spots, y, x].sum()) for channels in (1, 3))
-            clear, before = max(if_first, if_last) > 2 * min(if_first, if_last), self._before(run)
+            (y, x), spots, before = _cells(second).T, np.arange(len(SPOTS)), self._before(run)
+            shares = (changes / changes.sum((1, 2), keepdim=True) for changes in self._effect(run, second)[1:])
+            if_first, if_last = (float(share[spots, y, x].sum()) for share in shares)
+            clear = max(if_first, if_last) > 2 * min(if_first, if_last)
             last = if_last > if_first if clear else before is not None and self.tap(before).channels_last
         return run.tap._replace(side=second, channels_last=last)
 
-    def _tokens(self, run: Run) -> Tap:
-        count = run.shape[0]
+    def _possible_sides(self, count: int) -> list[int]:
+        """That of the largest map in the network that so many tokens could hold, and that of the largest square."""
         fitting = [side for side in self._sides if 4 <= side * side <= count]
-        sides = list(dict.fromkeys([*fitting[-1:], math.isqrt(count)]))
-        for side in sides:  # Usually the tokens come row by row, so that a cell's place gives its token's.
-            starts = self._effect(run, side).argmax(1).numpy() - _cells(side) @ (side, 1)
+        return list(dict.fromkeys([*fitting[-1:], math.isqrt(count)])) if count >= 4 else []
+
+    def _in_rows(self, run: Run, tokens_last: bool) -> Tap | None:
+        """Usually the tokens come row by row, so that a painted cell's place gives that of the token that changes."""
+        count = run.shape[tokens_last]
+        for side in self._possible_sides(count):
+            effect, tap = self._effect(run, side), run.tap._replace(side=side, tokens_last=tokens_last)
+            changes = effect.if_channels_first if tokens_last else effect.if_channels_last
+            starts = changes.argmax(1).numpy() - _cells(side) @ (side, 1)
             if np.count_nonzero(starts == count - side * side) >= 3:
-                return run.tap._replace(side=side)
+                return tap
             if len(set(starts)) == 1 and 0 <= starts[0] < count - side * side:
-                return run.tap._replace(side=side, order=tuple(range(starts[0], starts[0] + side * side)))
+                return tap._replace(order=tuple(range(starts[0], starts[0] + side * side)))
+        return None
+
+    def _continues(self, run: Run, before: Run, earlier: Tap) -> bool:
+        """Whether most tokens are more like those at their own place in an earlier layer than like any other."""
+        side = self._possible_sides(max(4, run.shape[0]))[0]
+        outputs = (as_tokens(self._effect(layer, side).output[None], earlier)[0].double() for layer in (before, run))
+        old, new = (normalize((tokens - tokens.mean(0)) / tokens.std(0).add(1e-200), eps=1e-200) for tokens in outputs)
+        return bool(((new @ old.T).argmax(1) == torch.arange(len(new))).double().mean() > 0.5)
+
+    def _tokens(self, run: Run) -> Tap:
         before = self._before(run)
         earlier = self.tap(before) if before else run.tap
-        inherited = run.tap._replace(side=earlier.side, order=earlier.order)
-        if earlier.side and before and (earlier.order or type(before.module) is type(run.module)):
-            return inherited  # Blocks mix their tokens more and more, and leave them in their order.
-        side = earlier.side or sides[0]
-        order = _measured_order(Tapped(self._network, [run.tap]), self._size, side, count)
-        if order is None:
-            return inherited if before and before.shape == run.shape else run.tap
-        return run.tap._replace(side=side, order=order)
+        if before and before.shape == run.shape and earlier.side and self._continues(run, before, earlier):
+            return run.tap._replace(side=earlier.side, order=earlier.order, tokens_last=earlier.tokens_last)
+        if tap := self._in_rows(run, False) or self._in_rows(run, True):
+            return tap
+        if run.shape[0] < 4 or (before and before.shape == run.shape and self._continues(run, before, earlier)):
+            return run.tap
+        side = earlier.side or self._possible_sides(run.shape[0])[0]
+        order = _measured_order(Tapped(self._network, [run.tap]), self._size, side, run.shape[0])
+        return run.tap if order is None else run.tap._replace(side=side, order=order)
 
 
 def _band_changes(network: Tapped, image: Tensor, side: int, axis: int) -> np.ndarray:

@@ -30,12 +30,13 @@ def picture_ids(pixels: np.ndarray) -> np.ndarray:
 def picture_notes(images: Images, pictures: np.ndarray) -> list[str]:
     """Sentences that name the pictures that reach a model blank, and different files that reach it the same."""
     first, notes = dict[int, str](), []
+    subject = "Images" if images.name in ("images", "the image") else f"Images of {images.name}"
     pairs = dict.fromkeys(zip(pictures.tolist(), images.paths, strict=True))
     if blank := [path for picture, path in pairs if picture < 0]:
         notes.append(
-            f"Images of {images.name} that reach the network blank ({len(blank):,}): {some_of(blank)}. "
+            f"{subject} that reach the network blank ({len(blank):,}): {some_of(blank)}. "
             "Transparent areas become white, and --fit pad keeps what a crop would lose."
         )
     if same := [f"{first[p]} = {path}" for p, path in pairs if p > 0 and first.setdefault(p, path) != path]:
-        notes.append(f"Images of {images.name} that are identical to others ({len(same):,}): {some_of(same)}.")
+        notes.append(f"{subject} that are identical to others ({len(same):,}): {some_of(same)}.")
     return notes

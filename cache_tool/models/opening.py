@@ -1,15 +1,15 @@
 """``open_model``."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from cache_tool.errors import one_of
+from cache_tool.errors import InputError, one_of
 from cache_tool.loading.backbone import load_backbone
 from cache_tool.models.choices import PROMPT, choose_readout, class_list
 from cache_tool.models.model import Model
 from cache_tool.networks.devices import computing
-from cache_tool.public import public
+from cache_tool.public import flag, public
 
 
 @public
@@ -22,7 +22,7 @@ def open_model(
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     fit: str | None = None,
-    classes: str | Path | Sequence[str] | None = None,
+    classes: str | Path | Collection[str] | None = None,
     readout: str | None = None,
     examples: Any = None,
     prompt: str | None = None,
@@ -54,6 +54,9 @@ def open_model(
         >>> model.layers.table["receptive_field"].tolist(), model.features("stimuli", "1")["1"].shape
         ([5, 7], (25, 4))
     """
+    for name, text in {"weights_key": weights_key, "readout": readout, "prompt": prompt}.items():
+        if not isinstance(text, str | None):
+            raise InputError(f"{flag(name)} must be text, not a {type(text).__name__}.")
     one_of("--device", device, ("auto", "cpu", "cuda", "mps"))
     names = class_list(classes)
     with computing("cpu"):

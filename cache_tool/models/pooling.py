@@ -6,7 +6,7 @@ from torch import Tensor
 
 from cache_tool.errors import InputError
 from cache_tool.models.anatomy import Anatomy, Layer
-from cache_tool.models.taps import Tapped, as_map
+from cache_tool.models.taps import Tapped, as_map, as_tokens
 from cache_tool.networks.normalised import Declared
 
 
@@ -18,7 +18,7 @@ def _class_token(layer: Layer, declared: Declared) -> int | None:
     """Which token it is: the first if the library says so, and otherwise the only one that has no place."""
     if len(layer.shape) != 2 or declared.class_token is False:
         return None
-    count, placed = layer.shape[0], layer.tap.side**2
+    count, placed = layer.shape[layer.tap.tokens_last], layer.tap.side**2
     others = sorted(set(range(count)) - set(layer.tap.order or range(count - placed, count)))
     if declared.class_token and others[:1] == [0]:
         return 0
@@ -54,6 +54,6 @@ class Pooled(Tapped):
         if _is_vector(self.layers[place]):
             return output.reshape(len(output), -1)
         if self.pool == "cls":
-            return output[:, self._tokens[place]]
+            return as_tokens(output, self.taps[place])[:, self._tokens[place]]
         maps = as_map(output, self.taps[place])
         return maps.amax((2, 3)) if self.pool == "max" else maps.float().mean((2, 3))

@@ -40,11 +40,29 @@ def pixel_gradients(
     return gradients
 
 
+def _spans_image(anatomy: Anatomy, layers: Sequence[Layer]) -> list[bool]:
+    """Whether each map's centre changes with the first row of pixels, and with the last. All share the passes."""
+    spans, noise = [True] * len(layers), _maps(anatomy, layers, probe((1, 3, anatomy.size, anatomy.size)))
+    for row in (0, -1):
+        image = probe((1, 3, anatomy.size, anatomy.size))
+        image[:, :, row] = (image[:, :, row] < 0.5).float()
+        for place, (layer, maps) in enumerate(zip(layers, _maps(anatomy, layers, image), strict=True)):
+            old, new = (both[0, :, layer.tap.side // 2, layer.tap.side // 2] for both in (noise[place], maps))
+            spans[place] &= bool(torch.dist(new, old) > 1e-6 * old.norm())
+    return spans
+
+
 def receptive_fields(anatomy: Anatomy, layers: Sequence[Layer]) -> list[int | None]:
     """The side of the patch of pixels on which each map's central position depends."""
-    gradients = pixel_gradients(anatomy, layers, [(layer.tap.side // 2,) * 2 for layer in layers])
-    touched = (None if gradient is None else gradient.nonzero() for gradient in gradients)
-    return [None if pixels is None else int((pixels.amax(0) - pixels.amin(0)).max()) + 1 for pixels in touched]
+    with computing("cpu"):
+        spans = _spans_image(anatomy, layers)
+    local = list({layer.origin: layer for layer, whole in zip(layers, spans, strict=True) if not whole}.values())
+    gradients = pixel_gradients(anatomy, local, [(layer.tap.side // 2,) * 2 for layer in local])
+    fields = {
+        layer.origin: None if gradient is None else int(np.ptp(gradient.nonzero().numpy(), axis=0).max()) + 1
+        for layer, gradient in zip(local, gradients, strict=True)
+    }
+    return [fields.get(layer.origin, anatomy.size) for layer in layers]
 
 
 class _WithoutPadding(TorchFunctionMode):

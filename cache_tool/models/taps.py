@@ -41,6 +41,7 @@ class Tap(NamedTuple):
     side: int = 0  # Of its square map. It is 0 if the output is no map.
     channels_last: bool = False
     order: tuple[int, ...] = ()  # Each position's token, unless those are the last tokens, row by row.
+    tokens_last: bool = False  # Whether its tokens come as (N, C, T).
 
 
 @cache  # Copying them to a GPU for every batch would make it wait.
@@ -48,9 +49,15 @@ def _indices(order: tuple[int, ...], device: torch.device) -> Tensor:
     return torch.tensor(order, device=device)
 
 
+def as_tokens(output: Tensor, tap: Tap) -> Tensor:
+    """A layer's tokens as (N, T, C)."""
+    return output.mT if tap.tokens_last else output
+
+
 def as_map(output: Tensor, tap: Tap) -> Tensor:
     """A layer's output as (N, C, H, W), without any class or register tokens."""
     if output.ndim == 3:
+        output = as_tokens(output, tap)
         tokens = output[:, _indices(tap.order, output.device)] if tap.order else output[:, -(tap.side**2) :]
         return tokens.unflatten(1, (tap.side, tap.side)).permute(0, 3, 1, 2)
     return output.permute(0, 3, 1, 2) if tap.channels_last else output
@@ -60,7 +67,7 @@ def with_map(output: Tensor, tap: Tap, maps: Tensor) -> Tensor:
     """A copy of a layer's output, in its own layout, whose ``as_map`` is ``maps``."""
     changed = output.clone()
     if tap.order:
-        changed[:, _indices(tap.order, output.device)] = maps.flatten(2).mT
+        as_tokens(changed, tap)[:, _indices(tap.order, output.device)] = maps.flatten(2).mT
     else:
         as_map(changed, tap).copy_(maps)
     return changed

@@ -18,6 +18,7 @@ from cache_tool.networks.normalised import Normalised
 
 IMAGES = 3
 Path = tuple[str | int, ...]  # The keys and places that lead to one tensor in what a network returns.
+_PRODUCTS = ("linear", "conv1d", "conv2d", "matmul", "mm", "bmm", "addmm", "einsum", "cdist", "cosine_similarity")
 
 
 class Run(NamedTuple):
@@ -36,20 +37,30 @@ class Run(NamedTuple):
 
 class Trace(NamedTuple):
     runs: list[Run]  # In the order in which they end.
-    outputs: dict[Path, Tensor]
+    outputs: dict[Path, Tensor]  # Those that have something for each image, in the order in which they are made.
     sigmoids: list[Tensor]  # What each sigmoid of a vector gave.
+    product: Tensor | None  # The vector that the last matrix product gave, unless a map was made after it.
     paired: bool  # Whether the network mishandles a batch of one image, as one with ``squeeze()`` does.
 
 
-class _Sigmoids(TorchFunctionMode):
+class _Functions(TorchFunctionMode):
+    """Watches what hooks cannot see, because no module does it."""
+
     def __init__(self) -> None:
         super().__init__()
-        self.outputs: list[Tensor] = []
+        self.sigmoids: list[Tensor] = []
+        self.product: Tensor | None = None
 
     def __torch_function__(self, function: Any, types: Any, given: Any = (), named: Any = None) -> Any:
-        made = function(*given, **named or {})
-        if getattr(function, "__name__", "") in ("sigmoid", "sigmoid_") and is_vector(made):
-            self.outputs.append(made)
+        made, name = function(*given, **named or {}), getattr(function, "__name__", "").strip("_")
+        if not isinstance(made, Tensor) or made.shape[:1] != (IMAGES,):
+            return made
+        if not is_vector(made):
+            self.product = None
+        elif name in _PRODUCTS:
+            self.product = made.clone()
+        elif name in ("sigmoid", "special_expit"):
+            self.sigmoids.append(made.clone())
         return made
 
 
@@ -67,9 +78,15 @@ def tensors_in(output: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
             yield from tensors_in(inner, (*path, key))
 
 
+def _unlike_images(size: int) -> Tensor:
+    """Noise of different colours and contrasts, so that the statistics of the batch are those of none of them."""
+    contrast = torch.tensor([0.5, 1.0, 0.2]).view(IMAGES, 1, 1, 1)
+    return contrast * probe((IMAGES, 3, size, size)) + (1 - contrast) * torch.eye(3).view(IMAGES, 3, 1, 1)
+
+
 def trace(network: Normalised, size: int, name: str) -> Trace:
-    """Refuses a network whose output for an image is random, or depends on the other images of its batch."""
-    images, runs = probe((IMAGES, 3, size, size)), list[Run]()
+    """Run a network once, and record each module's output."""
+    images, runs = _unlike_images(size), list[Run]()
     steps, load, origins = Counter[nn.Module](), Counter[str](), WeakIdKeyDictionary()
 
     def record(layer: str, module: nn.Module, given: Any, made: Any) -> None:
@@ -92,21 +109,30 @@ def trace(network: Normalised, size: int, name: str) -> Trace:
     with ExitStack() as stack, blaming(f"{name} fails on images of {size} px. If it takes another size, give --size"):
         for layer, module in network.model.named_modules():
             stack.enter_context(module.register_forward_hook(partial(record, layer)))
-        sigmoids = stack.enter_context(_Sigmoids())
-        outputs = dict(tensors_in(network(images)))
-    outputs = {path: output for path, output in outputs.items() if output.ndim and output.is_floating_point()}
-    paired = not _repeats(network, images[:1], outputs)
-    if paired and not _repeats(network, images[:2], outputs):
-        random = not _repeats(network, images, outputs)
-        cause = "is random in eval mode" if random else "depends on the other images in its batch"
-        raise InputError(f"The output of {name} {cause}, so no result of it could be repeated.")
-    return Trace(runs, outputs, sigmoids.outputs, paired)
+        functions = stack.enter_context(_Functions())
+        returned = sorted(tensors_in(network(images)), key=lambda pair: origins.get(pair[1], (-1,)))
+    outputs = {path: made for path, made in returned if made.shape[:1] == (IMAGES,) and made.is_floating_point()}
+    return Trace(runs, outputs, functions.sigmoids, functions.product, _is_paired(network, images, outputs, name))
 
 
-def _repeats(network: Normalised, images: Tensor, outputs: dict[Path, Tensor]) -> bool:
-    """Whether the first few images, by themselves, give what they gave before. One that is not finite does."""
-    with suppress(Exception):
-        again = dict(tensors_in(network(images)))
-        pairs = [(again[path], output[: len(images)]) for path, output in outputs.items() if len(output) == IMAGES]
-        return all(new.shape == old.shape and not torch.dist(new, old) > 2e-3 * old.norm() for new, old in pairs)
-    return False
+def _is_paired(network: Normalised, images: Tensor, outputs: dict[Path, Tensor], name: str) -> bool:
+    """Whether it needs two images or more. One whose output is random, or depends on its batch, is refused."""
+
+    def repeats(count: int, expected: dict[Path, Tensor], tolerance: float) -> dict[Path, Tensor] | None:
+        with suppress(Exception):
+            again = dict(tensors_in(network(images[:count])))
+            pairs = [(again[path], expected[path][:count]) for path in outputs]
+            # What is not finite passes here, and is named when it happens to an image.
+            if all(new.shape == old.shape and not torch.dist(new, old) > tolerance * old.norm() for new, old in pairs):
+                return again
+        return None
+
+    for count in (1, 2):
+        if (again := repeats(count, outputs, 2e-3)) is not None and repeats(count, again, 1e-5) is not None:
+            return count > 1
+    if repeats(IMAGES, outputs, 1e-5) is None:
+        raise InputError(f"The output of {name} is random in eval mode, so no result of it could be repeated.")
+    raise InputError(
+        f"The output of {name} for an image depends on the other images in its batch, as with a BatchNorm that has "
+        "no running statistics, so no result of it could be repeated."
+    )

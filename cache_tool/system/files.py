@@ -124,6 +124,8 @@ def require_disk(folder: Path, needed: float, what: str) -> None:
 
 
 def existing_file(option: str, path: str | Path) -> Path:
-    if not (file := Path(path).expanduser().resolve()).is_file():
-        raise InputError(f"{option} {path} is not a file.")
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"{option} must be the path of a file, not a {type(path).__name__}.")
+    if not os.path.isfile(file := Path(path).expanduser().resolve()):
+        raise InputError(f"{option} {path!s:.250} is not a file.")
     return file

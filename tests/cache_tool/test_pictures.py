@@ -8,6 +8,7 @@ from PIL import Image, ImageOps
 from torchvision import transforms
 
 from cache_tool.images import pictures
+from cache_tool.images.images import centre
 from cache_tool.recipe import Preprocessing
 from tests.kit import picture
 
@@ -68,8 +69,6 @@ def test_a_large_jpeg_is_decoded_small_and_looks_the_same(monkeypatch):
 
 @pytest.mark.parametrize("size", [(333, 500), (640, 427), (75, 56)])
 def test_a_backbones_crop_is_torchvisions(size, tmp_path):
-    from cache_tool.data.centres import centre
-
     path, steps = picture(tmp_path / "a.jpg", size=size), Preprocessing(235, 224, "bicubic", square_first=False)
     expected = transforms.CenterCrop(224)(
         transforms.Resize(235, transforms.InterpolationMode.BICUBIC)(Image.open(path))
