@@ -128,7 +128,7 @@ def _is_paired(network: Normalised, images: Tensor, outputs: dict[Path, Tensor],
         return None
 
     for count in (1, 2):
-        if (again := repeats(count, outputs, 2e-3)) is not None and repeats(count, again, 1e-5) is not None:
+        if (again := repeats(count, outputs, 2e-4)) is not None and repeats(count, again, 1e-5) is not None:
             return count > 1
     if repeats(IMAGES, outputs, 1e-5) is None:
         raise InputError(f"The output of {name} is random in eval mode, so no result of it could be repeated.")

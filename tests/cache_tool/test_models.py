@@ -211,7 +211,7 @@ def test_stated_classes_settle_what_numbers_mean():
     folders = sorted(map(str, range(1, 13)))
     assert truth(open_model(Net(classes=12), classes=folders, **PLAIN).classes, [1, 10, 2]) == [0, 1, 4]
     assert truth(numbered_classes(12), range(12), integers=True) == list(range(12))
-    with pytest.raises(InputError, match="12 names, and .* has 6 classes"):
+    with pytest.raises(InputError, match=r"12 names, and .* has 6 classes"):
         open_model(Net(), classes=folders, **PLAIN)
 
 
