@@ -76,7 +76,7 @@ def is_chain(model: Model) -> bool:
 
 
 def layer_by_layer(model: Model, images: Images, scratch: Path) -> tuple[Iterator[tuple[str, np.ndarray]], list[str]]:
-    """The same for all layers of a chain. Each one's output overwrites the one before, so none is computed twice."""
+    """The outputs of a chain's layers in turn, and notes. Each overwrites the one before, which it is made from."""
     first, *later = layers = model.anatomy.layers(model.network.declared.layers)
     count, widest = len(images), max(math.prod(layer.shape) for layer in layers)
     buffer = _allocator(count * widest, scratch, BUFFER_BYTES)((count, widest))

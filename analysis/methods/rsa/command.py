@@ -1,4 +1,4 @@
-"""``rsa``."""
+"""The command ``rsa``: from its options to its steps."""
 
 import io
 import re
@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from analysis.methods.classes.steps import MIN_F1
-from analysis.methods.rsa import MAX_STIMULI, METHODS, READINGS, STIMULI
+from analysis.methods.rsa import MAX_STIMULI, METHODS, READINGS
 from analysis.methods.rsa.steps import CLASSES, PER_CLASS, Rdms, Reference, Similarity, Stimuli
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.building import build
@@ -86,9 +86,8 @@ def rsa(
         refuse_options(typed | {"only": only, "method": method}, "needs --reference")
     own = stimuli is not None
     pretrained = own and bool(listed(given.get("backbone")))  # These are run whole, and need no dataset.
-    if own:
-        sample = {"sample_classes": sample_classes, "per_class": per_class}
-        refuse_options(sample, "samples test images, which --stimuli replaces")
+    sample = {"sample_classes": sample_classes, "per_class": per_class}
+    refuse_options(sample if own else {}, "samples test images, which --stimuli replaces")
     contrast = {"min_f1": min_f1, "permutation_seed": given.get("permutation_seed")}
     training = {name: value for name, value in given.items() if name not in Options.__annotations__}
     if pretrained and not listed(given.get("erf")):
@@ -101,8 +100,6 @@ def rsa(
     in_range("--per-class", per_class := PER_CLASS if per_class is None else per_class, 1, 10_000)
     in_range("--min-f1", min_f1 := MIN_F1 if min_f1 is None else min_f1, 0, 1, whole=False)
     images = open_images(workspace, stimuli) if own else None
-    if images and not 3 <= images.count <= MAX_STIMULI:
-        raise InputError(f"--stimuli has {images.count:,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
     networks, preambles, trials = list[Rdms](), [], tuple[Trial, ...]()
     if images and pretrained:  # The other options are left to any bases.
         inputs = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
@@ -157,9 +154,8 @@ def _files(workspace: Workspace, reference: Any) -> list[Path]:
 
 def _check_inputs(workspace: Workspace, step: Similarity) -> None:
     """Refuse bad stimuli and references before any training."""
-    names = [row["image"] for row in build(workspace, [step.stimuli], quiet=True)[0].read_json(STIMULI)]
-    if not 3 <= len(names) <= MAX_STIMULI:
-        raise InputError(
-            f"--sample-classes and --per-class give {len(names):,} images, and RSA takes 3 to {MAX_STIMULI:,}."
-        )
+    count = build(workspace, [step.stimuli], quiet=True)[0].summary["images"]
+    if not 3 <= count <= MAX_STIMULI:
+        giving = "--stimuli has" if step.stimuli.own else "--sample-classes and --per-class give"
+        raise InputError(f"{giving} {count:,} images, and RSA takes 3 to {MAX_STIMULI:,}.")
     step.read_references(workspace)

@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from analysis.methods.rsa import GAP, SOFTMAX
+from analysis.methods.rsa.exchange import Layers
 from cache_tool.results.canvas import Canvas
 from cache_tool.results.drawings import drawing
 from cache_tool.results.result import Exhibit
 from cache_tool.results.style import COLOURS, label_sources, plot_intervals, short, source_style
 from cache_tool.tables import Row, Rows, distinct
 
-_LAYERS = {"gap": "GAP", "softmax": "Softmax"}
+_LAYERS = {GAP: "GAP", SOFTMAX: "Softmax"}
 _SHOWN_IMAGES = 400  # A larger RDM is thinned for its picture.
 
 
@@ -47,18 +49,18 @@ def trajectories(points: Rows, second: np.ndarray, images: int) -> Exhibit:
 
 
 @drawing
-def _draw_matrices(canvas: Canvas, rdms: dict[tuple[str, str], np.ndarray], sources: list[str]) -> None:
+def _draw_matrices(canvas: Canvas, rdms: Layers, sources: list[str]) -> None:
     grid = canvas.panels(2, len(sources), max(3.2, 1.3 * len(sources) + 1.3), 3.0)
     for line, (layer, name) in zip(grid, _LAYERS.items(), strict=True):
         top = max(rdms[source, layer].max() for source in sources)
         for axes, source in zip(line, sources, strict=True):
             image = axes.imshow(rdms[source, layer], cmap="cividis", vmin=0, vmax=top)
-            axes.set(xticks=[], yticks=[], title=short(source.rpartition("/")[2]) if layer == "gap" else "")
+            axes.set(xticks=[], yticks=[], title=short(source.rpartition("/")[2]) if layer == GAP else "")
         line[0].set_ylabel(name)
         canvas.figure.colorbar(image, ax=line, shrink=0.8)
 
 
-def matrices(rdms: dict[tuple[str, str], np.ndarray], sources: list[str]) -> Exhibit:
+def matrices(rdms: Layers, sources: list[str]) -> Exhibit:
     """Each source's RDMs at GAP and softmax."""
     rows, shown = list[Row](), {}
     for layer, source in product(_LAYERS, sources):
@@ -66,7 +68,7 @@ def matrices(rdms: dict[tuple[str, str], np.ndarray], sources: list[str]) -> Exh
         step = -(-len(rdm) // _SHOWN_IMAGES)
         shown[source, layer] = rdm[::step, ::step].astype(np.float32)
         rows.append({"source": source, "layer": layer, "mean_distance": rdm.sum() / (rdm.size - len(rdm))})
-    means = ", ".join(f"{row['mean_distance']:.2f} at {row['source']}" for row in rows if row["layer"] == "gap")
+    means = ", ".join(f"{row['mean_distance']:.2f} at {row['source']}" for row in rows if row["layer"] == GAP)
     caption = f"Correlation distances, with images in order of class or name. Mean at GAP: {means}."
     return Exhibit("rdms", caption, rows, _draw_matrices(shown, sources))
 

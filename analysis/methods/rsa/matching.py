@@ -7,6 +7,7 @@ import numpy as np
 
 from analysis.methods.rsa import GAP, MAP
 from analysis.methods.rsa.comparing import noise_ceiling
+from analysis.methods.rsa.exchange import Layers
 from analysis.methods.rsa.inference import LEVEL, corrected, differences, estimate, subject_scores
 from analysis.methods.rsa.pooling import full_name, parts_of
 from analysis.methods.rsa.references.reading import Subjects
@@ -16,7 +17,7 @@ LAYER_FAMILIES = {"whole maps": MAP, "pooled maps": GAP}  # A layer that has no 
 SAME = 1e-4  # Of an RDM's range. Two that differ by less differ by rounding.
 
 
-def repeated_layers(layers: Mapping[tuple[str, str], np.ndarray]) -> dict[int, int]:
+def repeated_layers(layers: Layers) -> dict[int, int]:
     """The places of the RDMs that repeat an earlier layer's, as a stage does its last block's, with that layer's."""
     about, rdms, repeats = [parts_of(*key) for key in layers], list(layers.values()), dict[int, int]()
     tolerances = [SAME * np.ptp(rdm[np.triu_indices(len(rdm), 1)]) for rdm in rdms]
@@ -59,9 +60,7 @@ def _ceiling(reference: Subjects, method: str, sampled: np.ndarray) -> Row:
     return {"ceiling_low": low, "ceiling_high": high, "p_subjects_agree": float(agree)}
 
 
-def match_references(
-    layers: Mapping[tuple[str, str], np.ndarray], references: Mapping[str, Subjects], method: str
-) -> tuple[list[Row], list[Row]]:
+def match_references(layers: Layers, references: Mapping[str, Subjects], method: str) -> tuple[list[Row], list[Row]]:
     """The scores and the paired tests. A layer that repeats another has that one's p values, and is in no pair."""
     about = [{"source": source, "layer": layer} | parts_of(source, layer) for source, layer in layers]
     names, repeats = list(map(full_name, about)), repeated_layers(layers)

@@ -41,8 +41,12 @@ class Stimuli(Step):
     ranking: Sensitivity | None = None
 
     @property
+    def own(self) -> bool:
+        return isinstance(self.images, ImageSet)
+
+    @property
     def title(self) -> str:
-        return self.images.name + (" class groups" if self.ranking else " sample" * isinstance(self.images, Dataset))
+        return self.images.name + ("" if self.own else " class groups" if self.ranking else " sample")
 
     @property
     def parents(self) -> Sequence[Step]:
@@ -171,12 +175,16 @@ class Rdms(Step):
 
 @dataclass(frozen=True)
 class Reference:
+    """A file of the user's RDMs."""
+
     path: str
     digest: str
 
 
 @dataclass(frozen=True)
 class Similarity(TrialsResult):
+    """The comparison of all the networks' RDMs with each other, and with any references."""
+
     kind = "rsa"
     revision = 2
     stimuli: Stimuli
@@ -210,7 +218,7 @@ class Similarity(TrialsResult):
     @cached_property
     def contrasted(self) -> list[Rdms]:
         """The narrowest and the widest source, on the classes that the narrowest one's ranking picks out."""
-        if not self.followups or isinstance(self.stimuli.images, ImageSet):
+        if not self.followups or self.stimuli.own:
             return []
         sources = by_source(self.trials)
         narrow, wide = min(sources, key=lambda label: sources[label][0].source.field), widest(self.trials)
@@ -260,7 +268,7 @@ class Similarity(TrialsResult):
                 raise CachetoolError(f"{reference.path} changed while the command ran. Repeat the command.")
         stimuli, trained, contrast = job.parent(self.stimuli).read_json(STIMULI), read(self.models), None
         layers = trained | read(self.networks)
-        if isinstance(self.stimuli.images, ImageSet):
+        if self.stimuli.own:
             stimuli = [{column: row[column] for column in ("image", "class")} for row in stimuli]
         if self.contrasted:
             groups, narrow = job.parent(self.contrasted[0].stimuli), self.contrasted[0].network.label

@@ -26,7 +26,7 @@ def own_stimuli(images: Images, listed: bool) -> Rows:
 def sample_stimuli(
     index: dict[str, Any], count: int, per_class: int, ranking: dict[str, Any] | None
 ) -> tuple[Rows, dict[str, Any]]:
-    """The same for test images of so many classes, or of a ranking's two groups, and a summary of those classes."""
+    """Rows for some test images of ``count`` classes, or of a ranking's two groups, and a summary of the classes."""
     test, group, notes = index["splits"]["test"], {}, []
     labels = np.array(test["labels"])
     if ranking:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from analysis.methods.classes.groups import GROUPS
-from analysis.methods.rsa import MAP, METHODS, POOLED, figures
+from analysis.methods.rsa import GAP, MAP, METHODS, POOLED, SOFTMAX, figures
 from analysis.methods.rsa.distances import rdm
 from analysis.methods.rsa.exchange import Layers, write_rdms
 from analysis.methods.rsa.inference import compare
@@ -101,7 +101,7 @@ def _main_layers(layers: Layers) -> Layers:
         (source, layer): values
         for (source, layer), values in layers.items()
         if "followup" not in layer
-        and (parts_of(source, layer)["pooling"] in (MAP, None) or (layer == "gap" and (source, "softmax") in layers))
+        and (parts_of(source, layer)["pooling"] in (MAP, None) or (layer == GAP and (source, SOFTMAX) in layers))
     }
     repeats = repeated_layers(main)
     return {key: main[key] for place, key in enumerate(main) if place not in repeats}

@@ -43,9 +43,9 @@ def _stack(values: Any, count: int) -> np.ndarray | None:
     return np.moveaxis(values, 0, -1) if values.shape[:1] == (pairs,) else None
 
 
-def _holds(value: Any, count: int) -> bool:
+def _holds_rdms(value: Any, count: int) -> bool:
     if isinstance(value, dict) or (isinstance(value, np.ndarray) and value.dtype == object):
-        return any(_holds(inner, count) for inner in (value.values() if isinstance(value, dict) else value.flat))
+        return any(_holds_rdms(inner, count) for inner in (value.values() if isinstance(value, dict) else value.flat))
     return _stack(value, count) is not None
 
 
@@ -67,7 +67,7 @@ def _columns(tree: Tree) -> Columns:
 
 
 def _partners(columns: Columns, key: str, keys: list[str]) -> Columns:
-    """Without those that share another RDM's name, as stimuli_anna belongs to rdmutv_anna and not to rdmutv_ben."""
+    """The columns that may belong to the RDMs called ``key``: stimuli_anna goes with rdmutv_anna, not rdmutv_ben."""
 
     def shared(column: str, rdm: str) -> int:
         return len(set(re.split(r"[_.]", column.casefold())) & set(re.split(r"[_.]", rdm.casefold())))
@@ -81,12 +81,13 @@ def _lists(columns: Columns, count: int, place: int, among: int) -> dict[str, li
     for key, values in columns.items():
         values = values.T if values.shape == (count, among) != (among, count) else values
         values = values[place] if values.shape == (among, count) else values
-        if values.shape == (count,) and not _is_told(key) and (is_text(values) or (values == values.round()).all()):
+        if values.shape == (count,) and not _of_owners(key) and (is_text(values) or (values == values.round()).all()):
             lists[key] = as_texts(values)
     return lists
 
 
-def _is_told(key: str) -> bool:
+def _of_owners(key: str) -> bool:
+    """Whether a list's name says that it has subjects or sessions."""
     return bool(SUBJECT_LIST.search(key) or SESSION_LIST.search(key))
 
 
@@ -94,14 +95,14 @@ def _axis_labels(columns: Columns, shape: tuple[int, ...], count: int, subjects:
     """The lists that run along an axis of an array of RDMs, each spread to the array's shape."""
     labels = {}
     for key, values in columns.items():
-        of_stimuli = count in values.shape and (is_text(values) or values.ndim > 1) and not _is_told(key)
+        of_stimuli = count in values.shape and (is_text(values) or values.ndim > 1) and not _of_owners(key)
         fits = set(values.shape) & {*shape, math.prod(shape)}
-        if of_stimuli or not fits or (len(np.unique(values)) < 2 and not _is_told(key)):
+        if of_stimuli or not fits or (len(np.unique(values)) < 2 and not _of_owners(key)):
             continue
         axes = [axis for axis, length in enumerate(shape) if values.shape == (length,)]
         if values.shape == shape:
             labels[key] = values
-        elif len(axes) == 1 or (axes and _is_told(key)):
+        elif len(axes) == 1 or (axes and _of_owners(key)):
             labels[key] = values[np.indices(shape)[axes[-1 if SESSION_LIST.search(key) else 0]]]
         elif subjects not in ("all", "none"):
             raise ValueError(
@@ -124,7 +125,7 @@ def _labels(stack: np.ndarray, key: str, shape: tuple[int, ...], beside: Columns
     if len(shape) == 1 and SESSION_LIST.search(key):
         fields[key] = np.arange(1, shape[0] + 1)
     labels = naming_labels(beside | fields)
-    numbered = [name for name, values in labels.items() if not is_text(values) and not _is_told(name)]
+    numbered = [name for name, values in labels.items() if not is_text(values) and not _of_owners(name)]
     if numbered and subjects == "auto":
         raise ValueError(
             f"its {numbered[0]} has a number for each RDM along an axis, which may or may not be subjects. Give "
@@ -135,7 +136,7 @@ def _labels(stack: np.ndarray, key: str, shape: tuple[int, ...], beside: Columns
 
 def entries(tree: Tree, count: int, subjects: str, outer: StoredRdm, further: Columns) -> Iterator[StoredRdm]:
     """Every RDM of so many stimuli. ``outer`` and the lists in ``further`` come from further out in the file."""
-    holders = [key for key, value in tree.items() if key != DESCRIPTORS and _holds(value, count)]
+    holders = [key for key, value in tree.items() if key != DESCRIPTORS and _holds_rdms(value, count)]
     columns = _columns({key: value for key, value in tree.items() if key not in (*holders, DESCRIPTORS)})
     for key in holders:
         near, owner = _partners(columns, key, holders), outer.owner.named(key)

@@ -13,7 +13,7 @@ SUBJECT_LIST, SESSION_LIST = (re.compile(_LIST_OF.format(words), re.I) for words
 
 
 class Owner(NamedTuple):
-    """Whose an RDM is."""
+    """The reference, subject and session that an RDM belongs to."""
 
     reference: str = ""
     subject: str = ""

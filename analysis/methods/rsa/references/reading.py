@@ -18,7 +18,7 @@ from cache_tool.errors import InputError, one_of, some_of
 
 
 class Subjects(NamedTuple):
-    """One reference."""
+    """One reference: an RDM for each of its subjects."""
 
     rdms: np.ndarray  # (subjects, n, n)
     names: list[str]

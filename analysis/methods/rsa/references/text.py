@@ -33,11 +33,7 @@ def read_square(path: Path, count: int) -> dict[str, Any]:
     table = [cells for _, cells in rows if len(cells) > 2 and not (cells[0].startswith("#") and not any(cells[1:]))]
     while len(table) > count and sum(map(bool, table[0])) <= 1:
         table.pop(0)
-    used = [
-        column
-        for column in range(max(map(len, table), default=0))
-        if any(c[column:][:1] not in ([], [""]) for c in table)
-    ]
+    used = sorted({column for cells in table for column, cell in enumerate(cells) if cell})
     table = [(cells + [""] * len(used))[used[0] : max(used[-1] + 1, used[0] + count)] for cells in table]
     if len(table) - count not in (0, 1) or len(table[0]) - count not in (0, 1):
         size = f"{len(table)} rows and {len(table[0]) if table else 0} columns"
