@@ -56,7 +56,7 @@ add_command(app, "ablate", followup.ablate, printing.ablation, TRAINING, omit=["
 
 add_command(app, "classes", analysis.classes, printing.classes, ANALYSES)
 add_command(app, "rsa", analysis.rsa, printing.similarity, ANALYSES, cluster=True)
-add_command(app, "mirc", analysis.mirc, printing.mircs, ANALYSES)
+add_command(app, "mirc", analysis.mirc, printing.result, ANALYSES)
 add_command(app, "study", analysis.study, printing.page, ANALYSES)
 add_command(app, "report", analysis.report, printing.page, ANALYSES)
 

@@ -192,12 +192,6 @@ def similarity(artifact: Artifact) -> None:
     _notes_and_path(artifact)
 
 
-def mircs(artifact: Artifact) -> None:
-    table(artifact.rows, list(dict.fromkeys(name for row in artifact.rows for name in row)))
-    say("A network names its fall-back class when it sees nothing, so that class's MIRCs mean nothing.")
-    _notes_and_path(artifact)
-
-
 def layers(fields: Fields) -> None:
     rows = [
         {

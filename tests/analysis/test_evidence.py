@@ -9,32 +9,20 @@ import cache_tool
 import followup
 from cache_tool import CachetoolError
 from cache_tool.networks.weights import seeded
+from tests.analysis.planted import plant_stripes, stripe_detector
 from tests.kit import centre_crops
 
 
 @pytest.fixture
 def planted(tmp_path):
-    """Faint noise, with stripes whose middle is at x 44 and y 20 of the 56 px crop."""
-    pixels = np.random.default_rng(0).integers(120, 136, (64, 64, 3), np.uint8)
-    pixels[18:30, 42:54] = 255 * (np.arange(12) % 2)[:, None, None]
-    Image.fromarray(pixels).save(tmp_path / "planted.png")
-    return tmp_path / "planted.png"
-
-
-def detector(pool):
-    """Class 1 is horizontal stripes."""
-    kernel = nn.Conv2d(3, 1, 4, 2, 1)
-    kernel.weight.data[:], kernel.bias.data[:] = torch.tensor([1.0, -1, 1, -1])[:, None] / 24, -0.6
-    classifier = nn.Linear(1, 2)
-    classifier.weight.data[:], classifier.bias.data[:] = torch.tensor([[0.0], [200]]), torch.tensor([0.5, 0])
-    return nn.Sequential(kernel, nn.ReLU(), pool, nn.Flatten(), classifier)
+    return plant_stripes(tmp_path / "planted.png")
 
 
 @pytest.mark.parametrize(
     ("pool", "method"), [(nn.AdaptiveAvgPool2d(1), "exact"), (nn.LPPool2d(2, 28), "scrambled pixels")]
 )
 def test_a_planted_patch_is_found(workspace, planted, pool, method):
-    result = analysis.evidence(workspace, planted, backbone=detector(pool), size=56)
+    result = analysis.evidence(workspace, planted, backbone=stripe_detector(pool), size=56)
     (row,), (heat,) = result.rows, np.load(result.path / "evidence.npz").values()
     assert (row["class"], row["method"]) == ("1", method)
     assert (
@@ -43,7 +31,7 @@ def test_a_planted_patch_is_found(workspace, planted, pool, method):
     )
     if method == "exact":
         assert heat.mean() == pytest.approx(
-            detector(pool)(centre_crops(planted.parent, [planted.name], 56))[0, 1].item(), rel=1e-4
+            stripe_detector(pool)(centre_crops(planted.parent, [planted.name], 56))[0, 1].item(), rel=1e-4
         )
 
 
@@ -59,7 +47,7 @@ def test_a_followups_map_is_for_its_own_logit(trained, images):
 
 @pytest.mark.parametrize("pool", [nn.AdaptiveAvgPool2d(1), nn.LPPool2d(2, 28)])
 def test_map_evidence_equals_the_command_on_a_file_and_on_a_tensor(workspace, planted, pool):
-    network, tensor = detector(pool), torch.tensor(np.array(Image.open(planted))).permute(2, 0, 1)
+    network, tensor = stripe_detector(pool), torch.tensor(np.array(Image.open(planted))).permute(2, 0, 1)
     model = cache_tool.open_model(network, size=56)
     stored = [analysis.evidence(workspace, image, backbone=network, size=56) for image in (planted, tensor)]
     results = [analysis.map_evidence(model, image) for image in (planted, tensor, Image.open(planted))]

@@ -4,14 +4,21 @@ import functools
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 
 import analysis
 import cache_tool
 import followup
 from analysis import find_mircs
+from analysis.methods.mirc import levels
 from analysis.methods.mirc.clustering import nearest_members
 from analysis.methods.mirc.search import search
+from analysis.methods.mirc.summary import summarise
+from cache_tool import CachetoolError
+from cache_tool.networks.layers import Trunk
+from cache_tool.networks.weights import seeded
+from tests.analysis.planted import plant_stripes, stripe_detector
 from tests.kit import centre_crops
 
 
@@ -135,7 +142,7 @@ def test_clusters_show_their_nearest_members_from_distinct_images():
 
 @pytest.mark.parametrize("kind", ["base", "followup"])
 def test_a_long_search_freezes_a_base_and_finds_the_same_leaves(finished, images, monkeypatch, kind):
-    from analysis.methods.mirc import search as finding
+    from analysis.methods.mirc import searcher as finding
 
     frozen, freeze = [], finding.freeze
     monkeypatch.setattr(finding, "FREEZING_PIXELS", 3 * 32**2)
@@ -147,3 +154,134 @@ def test_a_long_search_freezes_a_base_and_finds_the_same_leaves(finished, images
     leaves = find_mircs(model, image, label, levels=4)
     assert {(leaf.level, leaf.box) for leaf in leaves} == plain_leaves(model, image, label, 4)
     assert frozen == [1]
+
+
+@pytest.fixture
+def planted(tmp_path):
+    return plant_stripes(tmp_path / "planted.png")
+
+
+def test_mircs_under_a_networks_own_head_come_with_their_best_failing_child(workspace, planted):
+    model, options = stripe_detector(nn.AdaptiveAvgPool2d(1)), {"size": 56, "image": planted}
+    result = analysis.mirc(workspace, backbone=model, **options)
+    image = centre_crops(planted.parent, [planted.name], 56)
+
+    def chance(left, top, side):
+        patch = nn.functional.interpolate(image[..., top : top + side, left : left + side], 56, mode="bilinear")
+        return model(patch).softmax(1)[0, 1].item()
+
+    for row in csv.DictReader((result.path / "mircs.csv").open()):
+        left, top, level = (int(row[key]) for key in ("left", "top", "level"))
+        side, inner = (round(56 * 0.75**n) for n in (level, level + 1))
+        best = max(chance(x, y, inner) for x in (left, left + side - inner) for y in (top, top + side - inner))
+        assert best < 0.5 and float(row["gap"]) == pytest.approx(chance(left, top, side) - best, abs=1e-4)
+    assert result.rows[0]["mircs"] > 0 and "recognition gap" in analysis.report(workspace).read_text()
+    assert "fall-back" not in " ".join([*result.notes, result.read_json("exhibits.json")[0]["caption"]])
+    blank = analysis.mirc(workspace, backbone=model, class_="0", **options)
+    assert [blank.rows[0][key] for key in ("note", "level", "mircs")] == ["fall-back class", None, 0]
+    assert "fall-back" in blank.notes[-1] and "as 0: it answers 1, and gives that class" in blank.notes[-2]
+
+
+def stored_mircs(result):
+    rows = csv.DictReader((result.path / "mircs.csv").open())
+    return {(int(row["level"]), tuple(int(row[side]) for side in ("left", "top", "right", "bottom"))) for row in rows}
+
+
+def test_find_mircs_on_a_model_equals_the_command_on_a_file_and_on_a_tensor(workspace, planted):
+    network = stripe_detector(nn.AdaptiveAvgPool2d(1))
+    model, tensor = cache_tool.open_model(network, size=56), torch.tensor(np.array(Image.open(planted)))
+    expected = plain_leaves(network, centre_crops(planted.parent, [planted.name], 56)[0], 1)
+    for image in (planted, tensor):
+        assert {leaf[:2] for leaf in find_mircs(model, image, "1")} == expected
+        result = analysis.mirc(workspace, backbone=network, size=56, image=image, min_probability=0)
+        assert stored_mircs(result) == expected
+
+
+class Faint(nn.Module):
+    """Of 100 classes, 1 wins wherever there is any red, and is likely only with green too."""
+
+    def forward(self, patches):
+        red, green = (patches[:, :2].amax((2, 3)) > 0).float().T
+        logits = torch.zeros(len(patches), 100)
+        logits[:, 1] = 2 * red - 1 + 4 * red * green
+        return logits
+
+
+def test_with_no_dataset_a_crop_counts_only_from_the_least_probability_on(workspace):
+    whole = nn.functional.pad(dotted(28, 28), (2, 2, 2, 2))
+    options = {"backbone": Faint(), "size": 28, "image": whole, "max_boxes": 10_000}
+    floored, unfloored = (analysis.mirc(workspace, min_probability=floor, **options) for floor in (None, 0))
+    assert stored_mircs(floored) == plain_leaves(Toy(both_dots), dotted(28, 28), 1)
+    assert floored.rows[0]["probability"] == pytest.approx(np.exp(5) / (np.exp(5) + 99))
+    assert unfloored.rows[0]["probability"] == pytest.approx(np.e / (np.e + 99))
+    leaves = find_mircs(cache_tool.open_model(Faint(), size=28), whole, 1)
+    assert {leaf[:2] for leaf in leaves} == plain_leaves(Faint(), dotted(28, 28), 1)
+    unsure = analysis.mirc(workspace, min_probability=0.9, **options)
+    assert (unsure.rows[0]["note"], unsure.rows[0]["mircs"]) == ("too unsure", 0)
+    assert "gives that class 60.0%, which is under `min_probability` 0.9" in unsure.notes[-1]
+
+
+def test_a_multi_label_class_is_recognised_by_its_own_sigmoid():
+    class Tags(Faint):
+        def forward(self, patches):
+            return (super().forward(patches)[:, :2] + torch.tensor([9.0, -2])).sigmoid()
+
+    leaves = find_mircs(cache_tool.open_model(Tags(), size=28), nn.functional.pad(dotted(28, 28), (2, 2, 2, 2)), 1)
+    assert {leaf[:2] for leaf in leaves} == plain_leaves(Toy(both_dots), dotted(28, 28), 1)
+    assert leaves[0].probability == pytest.approx(1 / (1 + np.exp(-3)), abs=1e-5)
+
+
+def test_a_crop_whose_output_is_not_finite_is_named(planted):
+    class Fragile(nn.Module):
+        def forward(self, patches):
+            contrast = patches.std((1, 2, 3))
+            return torch.stack([0 * contrast, 9 + (contrast - 0.05).log()], 1)
+
+    with pytest.raises(CachetoolError, match=r"not finite for a crop of planted\.png"):
+        find_mircs(cache_tool.open_model(Fragile(), size=56), planted, 1)
+
+
+def test_a_headless_encoder_gets_a_read_out_that_is_named(workspace, images, planted):
+    with seeded():
+        encoder = nn.Sequential(nn.Conv2d(3, 6, 3, 2), nn.ReLU())
+    result = analysis.mirc(workspace, backbone=encoder, size=32, examples=images, image=planted, max_boxes=50)
+    chances = cache_tool.open_model(encoder, size=32, examples=images).predict(planted)
+    (row,) = result.rows
+    assert (row["readout"], row["whole_probability"]) == ("prototypes", pytest.approx(chances.max(), abs=1e-3))
+    assert "prototypes (" in result.read_json("exhibits.json")[0]["caption"]
+
+
+def test_a_job_freezes_its_model_once_and_the_base_still_skips_repeats(trained, monkeypatch):
+    scorers, deepest_levels = [], levels.deepest_levels
+    monkeypatch.setattr("analysis.methods.mirc.steps.IMAGES_PER_PART", 1)
+    monkeypatch.setattr(
+        levels, "deepest_levels", lambda s, *given: scorers.append(s.scorer) or deepest_levels(s, *given)
+    )
+    analysis.mirc(trained, "tiny", erf=11, models="base", limit=3, max_boxes=50)
+    assert (len(scorers), len(set(scorers))) == (3, 1)
+    assert type(scorers[0].network.model.map).forward is Trunk.infer
+
+
+def test_the_warning_about_a_fall_back_class_needs_a_recognised_image_of_it():
+    def warns(fallback):
+        searched = [{"row": 0, "class": "a", "level": 2}, {"row": 1, "class": "b", "level": None}]
+        result = summarise([({"source": "erf11", "seed": 0, "model": "base"}, fallback, searched)], [], 50, [], [])
+        return ["fall back" in text for text in (" ".join(result.notes), result.exhibits[0].caption)]
+
+    assert (warns("a"), warns("b")) == ([True, True], [False, False])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"dataset": "tiny", "min_probability": 0}, "`min_probability` is for a whole network"),
+        ({"dataset": "tiny", "readout": "head"}, "`readout` is for a whole network"),
+        ({"dataset": "tiny", "limit": 2}, "`limit` does not go with `image`"),
+        ({"dataset": "tiny", "models": "base", "epochs": 2}, "`epochs` is a setting of follow-ups"),
+        ({"backbone": Faint(), "models": "base"}, "`models` needs `dataset`"),
+        ({"backbone": Faint(), "min_probability": 20}, "from 0 to 1"),
+    ],
+)
+def test_options_that_cannot_apply_are_refused(trained, planted, options, message):
+    with pytest.raises(CachetoolError, match=message):
+        analysis.mirc(trained, image=planted, **options)

@@ -1,20 +1,16 @@
 """What a class's MIRCs have in common: k-means on their pooled features (the paper's Figure A.3)."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
-import torch
 from sklearn.cluster import KMeans
 
-from analysis.methods.mirc import figures
-from analysis.methods.mirc.levels import Loader, sample_order
+from analysis.methods.mirc.findings import leaf_row
+from analysis.methods.mirc.levels import sample_order
 from analysis.methods.mirc.search import enlarge
-from cache_tool.artifacts.artifact import Summary
-from cache_tool.artifacts.job import Job
-from cache_tool.exhibits import exhibiting
-from cache_tool.networks.devices import computing
+from analysis.methods.mirc.searcher import Searcher
+from cache_tool.images.images import Images
+from cache_tool.networks.devices import Shrinking, computing, to_images
 from cache_tool.networks.positions import pool
+from cache_tool.tables import Row
 
 CLUSTERS, SHOWN = 5, 8
 
@@ -30,38 +26,27 @@ def nearest_members(features: np.ndarray, owners: np.ndarray) -> list[tuple[int,
     return sorted(clusters, key=lambda cluster: -cluster[0])
 
 
-def cluster_class(
-    source: str, load: Loader, test: dict[str, Any], crops: Callable[[list[int]], np.ndarray],
-    class_: tuple[int, str], most: int, max_boxes: int, part: str, job: Job,
-) -> Summary:  # fmt: skip
-    """Of the ``most`` first images of a class in the ``test`` split, which is given by its label and name."""
-    label, name = class_
-    labels = np.array(test["labels"])
-    order = sample_order(labels)
-    rows = order[labels[order] == label][:most].tolist()
-    pixels = crops(rows)
-    with computing(job.device) as device:
-        model = load(job, device)
-        found = model.leaves(pixels, [label] * len(rows), bound=max_boxes)
-        mircs = [(place, leaf) for place, leaves in enumerate(found) for leaf in leaves]
-        images = list(model.images(pixels))
-        patches = [(images[place], leaf.box) for place, leaf in mircs]
-        batches = (
-            enlarge(patches[n : n + model.batch], pixels.shape[1:3]) for n in range(0, len(patches), model.batch)
-        )
-        features = [pool(model.features(batch)).cpu() for batch in batches]
-        is_fallback = bool(rows) and 2 * model.fallback(pixels).count(label) > len(rows)
-    clusters = nearest_members(torch.cat(features).numpy(), np.array([place for place, _ in mircs])) if mircs else []
-    table: list[dict[str, Any]] = []
-    for number, (size, members) in enumerate(clusters, 1):
-        for place, leaf in (mircs[member] for member in members):
-            about = {"cluster": number, "size": size, "image": test["paths"][rows[place]], "pixels": pixels[place]}
-            table.append(about | figures.leaf_row(leaf) | {"truncated": found[place].truncated})
-    caption = f"{len(mircs):,} MIRCs of {name} from {sum(map(bool, found))} test images"
-    caption += f", for the {source} base."
-    if cut := sum(leaves.truncated for leaves in found):
+def cluster_class(searcher: Searcher, test: Images, label: int, most: int, max_boxes: int) -> Row:
+    """The clusters in the ``most`` first test images of a class, for a source under its classifier."""
+    model, name = searcher.model, searcher.model.classes[label]
+    images = test.take([row for row in sample_order(test) if test.labels[row] == name][:most])
+    pixels = images.crops(model.preprocessing)
+    searches = searcher.leaves(pixels, [label] * len(images), images.paths, bound=max_boxes)
+    mircs = [(place, leaf) for place, leaves in enumerate(searches) for leaf in leaves]
+    rows: list[Row] = []
+    if mircs:
+        source = searcher.scorer.get_submodule("network.model.map")
+        embed = Shrinking(lambda patches: pool(source(enlarge(patches, pixels.shape[1:3]))), searcher.batch)
+        with computing(model.device) as device:
+            wholes = to_images(pixels, device)
+            features = embed([(wholes[place], leaf.box) for place, leaf in mircs]).cpu().numpy()
+        for number, (size, members) in enumerate(nearest_members(features, np.array([m[0] for m in mircs])), 1):
+            for place, leaf in (mircs[member] for member in members):
+                about = {"cluster": number, "size": size, "image": images.paths[place]}
+                rows.append(about | leaf_row(leaf) | {"truncated": searches[place].truncated})
+    is_fallback = len(images) > 0 and 2 * searcher.blank_logits(pixels).argmax(1).tolist().count(label) > len(images)
+    caption = f"{len(mircs):,} MIRCs of {name} from {sum(map(bool, searches))} test images, for the {model.name} base."
+    if cut := sum(leaves.truncated for leaves in searches):
         caption += f" The search of {cut} images stopped at --max-boxes {max_boxes}."
     caption += " This is the network's fall-back class, so its MIRCs mean nothing." * is_fallback
-    with exhibiting(job.folder) as exhibits:
-        figures.clusters(exhibits, table, caption, part)
-    return {"mircs": len(mircs), "truncated_images": cut, "fallback": is_fallback, "caption": caption}
+    return {"rows": rows, "mircs": len(mircs), "truncated_images": cut, "fallback": is_fallback, "caption": caption}

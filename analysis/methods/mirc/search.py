@@ -1,27 +1,21 @@
 """The search for minimal recognisable configurations, on any classifier."""
 
+import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby, islice
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import interpolate
 
-from cache_tool.errors import InputError, in_range
-from cache_tool.networks.base import BaseNet
-from cache_tool.networks.devices import Shrinking, inference_batch
-from cache_tool.networks.float32 import true_float32
-from cache_tool.networks.freezing import freeze, probe
-from cache_tool.networks.layers import Trunk
+from cache_tool.errors import InputError
 
 LEVELS = 10
 Box = tuple[int, int, int, int]  # Left, top, right, bottom.
 Node = tuple[int, Box]  # Level and box.
 Classifier = Callable[[Tensor], Tensor]
-WRONG = -2.0  # It is added to the probability on a patch that is given another class.
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # Private to torch. Without them, no model is frozen.
-FREEZING_PIXELS = 24 * 224**2  # Freezing takes about as long as it would have saved on so many.
+WRONG = -2.0  # It is added to the probability on a patch that is not recognised.
 
 
 class Mirc(NamedTuple):
@@ -50,6 +44,22 @@ class Leaves(list[Mirc]):
 
     def __init__(self) -> None:
         self.failing: dict[Mirc, Mirc] = {}  # Each one's best child, except at the last level.
+
+
+class Rule(NamedTuple):
+    """When a patch is recognised. In the paper, its class must have the highest logit, and that is all."""
+
+    min_probability: float = 0.0
+    multi_label: bool = False  # Then the class's own sigmoid must reach a half, whatever the other classes get.
+
+    def judge(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Each patch's probability of its label, plus ``WRONG`` unless it is recognised."""
+        chances = (logits.sigmoid() if self.multi_label else logits.softmax(1)).gather(1, labels[:, None])[:, 0]
+        chosen = chances >= 0.5 if self.multi_label else logits.argmax(1) == labels
+        return chances.double() + WRONG * ~(chosen & (chances >= self.min_probability))
+
+
+PAPER_RULE = Rule()
 
 
 def _walk(
@@ -102,32 +112,30 @@ def enlarge(patches: Sequence[tuple[Tensor, Box]], size: Sequence[int]) -> Tenso
 
 
 @torch.no_grad()
-def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: int) -> list[float]:
+def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: int, rule: Rule) -> list[float]:
     order = sorted(range(len(asked)), key=lambda place: asked[place][2][0])
-    found: list[Tensor] = []
+    outputs: list[Tensor] = []
     for start in range(0, len(order), batch):
         some = [asked[place] for place in order[start : start + batch]]
         patches = enlarge([(image, box) for image, _, (_, box) in some], some[0][0].shape[1:])
         # Whole eights apart from the rest, because the convolution library prepares its kernels for each size.
-        found += map(model, patches.split(len(some) // 8 * 8 or 8))
-    logits = torch.cat(found).float().cpu()
+        outputs += map(model, patches.split(len(some) // 8 * 8 or 8))
+    logits = torch.cat(outputs).float().cpu()
     labels = torch.tensor([asked[place][1] for place in order])
-    if logits.ndim != 2 or labels.max() >= logits.shape[1] or logits.isnan().any():
-        raise InputError(
-            f"The model must give (N, classes) logits without NaN, among them the label {int(labels.max())}."
-        )
-    answers = logits.softmax(1).gather(1, labels[:, None])[:, 0].double() + WRONG * (logits.argmax(1) != labels)
-    return answers[torch.tensor(order).argsort()].tolist()
+    if logits.ndim != 2 or labels.max() >= logits.shape[1]:
+        raise InputError(f"The model must give (N, classes) logits, among them the label {int(labels.max())}.")
+    return rule.judge(logits, labels)[torch.tensor(order).argsort()].tolist()
 
 
 def search(
     model: Classifier, images: Iterable[tuple[Tensor, int]], batch: int, *,
     every_leaf: bool = True, levels: int = LEVELS, bound: int | None = None,
+    rule: Rule = PAPER_RULE, names: Sequence[str] = (),
 ) -> Iterator[tuple[int, Leaves]]:  # fmt: skip
     """Search (image, label) pairs of one size together, and yield each one's place and leaves as it ends.
 
     Without ``every_leaf``, a search ends at its first leaf of the last level: the deepest level is right,
-    and the leaves may be incomplete. Only as many images are open as fill two batches.
+    and the leaves may be incomplete. Only as many images are open as fill two batches. ``names`` are for errors.
     """
     waiting = enumerate(images)
     active: list[tuple[int, Tensor, int, Generator[list[Node], list[float], Leaves], list[Node]]] = []
@@ -137,78 +145,12 @@ def search(
             active.append((place, image, label, walk, next(walk)))
         if not active:
             return
-        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch))
+        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch, rule))
         previous, active = active, []
         for place, image, label, walk, asked in previous:
+            if any(map(math.isnan, chances := list(islice(answers, len(asked))))):
+                raise InputError(f"The logits are not finite for a crop of {names[place] if names else 'the image'}.")
             try:
-                active.append((place, image, label, walk, walk.send(list(islice(answers, len(asked))))))
+                active.append((place, image, label, walk, walk.send(chances)))
             except StopIteration as end:
                 yield place, end.value
-
-
-def _frozen_in_time(model: nn.Module) -> Classifier:
-    """The model, with its base frozen once the search has lasted long enough to repay that.
-
-    A model that is not ours, or that has hooks, may count on being the one that runs.
-    """
-    parts = list(model.children()) if type(model) in (BaseNet, nn.Sequential) else []
-    hooked = any(getattr(layer, name, True) for layer in model.modules() for name in _HOOKS)
-    if hooked or not parts or not isinstance(parts[0], Trunk):
-        return model
-    pixels, current = 0, model
-
-    def classify(images: Tensor) -> Tensor:
-        nonlocal pixels, current
-        pixels += images[:, 0].numel()
-        if current is model and pixels > FREEZING_PIXELS:
-            current = nn.Sequential(freeze(parts[0], probe(images[:1].shape).to(images)), *parts[1:])
-        return current(images)
-
-    return classify
-
-
-def find_mircs(
-    model: nn.Module, image: Tensor, label: int, *,
-    levels: int = LEVELS, max_boxes: int | None = None, batch: int | None = None,
-) -> Leaves:  # fmt: skip
-    """Find every MIRC of one image: each patch that is classified rightly, and has no such child.
-
-    Args:
-        model: Any classifier. It runs in eval mode, on its own device.
-        image: A float (C, H, W) tensor or array, as the model takes it.
-        label: The class to recognise.
-        levels: The deepest level. A right patch there counts as a MIRC.
-        max_boxes: The most crops to try. Each distinct one is tried once, which at 224 px is under 80,000.
-        batch: The crops in one forward pass.
-
-    Returns:
-        A list of ``Mirc``, the deepest and most confident first. It is empty if the whole image is misclassified.
-        Its ``truncated`` says whether ``max_boxes`` ended the search, and its ``failing`` maps each MIRC to its
-        most nearly recognised child.
-
-    Example:
-        >>> model, image = cache_tool.BaseNet(11, 3, 0.125).eval(), torch.rand(3, 32, 32)
-        >>> leaves = analysis.find_mircs(model, image, int(model(image[None]).argmax()), levels=2)
-        >>> leaves[0].level <= 2, leaves.truncated
-        (True, False)
-    """
-    image = torch.as_tensor(image)
-    if image.ndim != 3 or not image.is_floating_point():
-        raise InputError(
-            f"The image must be a float (C, H, W) tensor in [0, 1], not {image.dtype} {tuple(image.shape)}."
-        )
-    in_range("label", int(label), 0, 10**6)
-    in_range("levels", levels, 0, 20)
-    in_range("batch", batch or 1, 1, 10**5)
-    in_range("max_boxes", 1 if max_boxes is None else max_boxes, 1, 10**9)
-    modes = {layer: layer.training for layer in model.modules()}
-    image = image.to(next((tensor for tensor in model.parameters()), image.float()))
-    batch = batch or inference_batch(image.device, max(*image.shape[1:], 64))
-    try:
-        with true_float32():
-            classifier = Shrinking(_frozen_in_time(model.eval()))
-            ((_, leaves),) = search(classifier, [(image, int(label))], batch, levels=levels, bound=max_boxes)
-    finally:
-        for layer, mode in modes.items():
-            layer.training = mode
-    return leaves

@@ -1,42 +1,38 @@
 """The artifacts of the MIRC analysis."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from pathlib import Path
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+from analysis.methods.evidence.steps import ImageResult
 from cache_tool.artifacts.artifact import Summary
 from cache_tool.artifacts.job import Job
 from cache_tool.artifacts.step import Cost, Step
 from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
-from cache_tool.data.steps import ImageSet
-from cache_tool.experiments.networks import NetworksResult
+from cache_tool.experiments.networks import Network
 from cache_tool.experiments.trials import TrialsResult, by_source
-from cache_tool.images.images import Images as Files
+from cache_tool.system.files import write_json
 from followup.steps import condition_step, fit_notes_of
 
 if TYPE_CHECKING:
-    from analysis.methods.mirc.levels import Model
+    from cache_tool.images.images import Images
 
 MODELS = ("base", "spatial", "scrambled")
 MAX_BOXES = 2000  # For one image, where all of its leaves are wanted.
+MIN_PROBABILITY = 0.2  # Among 1,000 classes, one that wins with a few percent means nothing.
 CLUSTER_IMAGES = 60
 TYPICAL_BOXES = 60  # For one image's deepest level. Sketches take about 35, and textures 50 to 400.
+IMAGES_PER_PART = 128
+LEVELS_FILE = "levels.json"
 
 
-def network_steps(trial: Trial, model: str) -> tuple[Any, Any]:
-    """A model's source, and the step whose ``head`` classifies that source's maps."""
-    return trial.source, condition_step(trial, model)
-
-
-def load_model(trial: Trial, model: str, job: Job, device: Any) -> "Model":
-    from analysis.methods.mirc.levels import Model
-
-    source, classifier = network_steps(trial, model)
-    parts = source.features(job.parent(source)), classifier.head(job.parent(classifier))
-    return Model(*parts, source.preprocessing.size, device)
+def network_of(trial: Trial, model: str) -> Network:
+    """A trial's source under one of the ``MODELS``."""
+    return Network.of(trial, condition_step(trial, model))
 
 
 def _work(trial: Trial, boxes: float) -> float:
@@ -45,7 +41,7 @@ def _work(trial: Trial, boxes: float) -> float:
 
 @dataclass(frozen=True)
 class Depths(Step):
-    """One model's deepest MIRC level on each image of a seeded sample of the test split."""
+    """One model's deepest MIRC level on each image of a seeded sample of the test split, in parts that resume."""
 
     kind = "depths"
     on_device = True
@@ -59,7 +55,11 @@ class Depths(Step):
 
     @property
     def parents(self) -> Sequence[Step]:
-        return (self.trial.images, *network_steps(self.trial, self.model))
+        return (self.trial.images, self.trial.source, condition_step(self.trial, self.model))
+
+    @property
+    def inputs(self) -> Sequence[Step]:
+        return (*self.parents, self.trial.dataset)
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -69,11 +69,24 @@ class Depths(Step):
     def cost(self) -> Cost:
         return Cost(_work(self.trial, TYPICAL_BOXES * self.images), 300 * self.images)
 
-    def build(self, job: Job) -> Summary:
+    def _search(self, images: "Images", rows: list[int], job: Job) -> Summary:
         from analysis.methods.mirc.levels import deepest_levels
+        from analysis.methods.mirc.searcher import Searcher
 
-        images, load = job.parent(self.trial.images).path, partial(load_model, self.trial, self.model)
-        return deepest_levels(self.title, load, images, self.trial.source.preprocessing, self.images, job)
+        searcher = job.once(self.id, lambda: Searcher(network_of(self.trial, self.model).open(job)))
+        return {"rows": deepest_levels(searcher, images, rows)}
+
+    def build(self, job: Job) -> Summary:
+        from analysis.methods.mirc.levels import sample_order
+
+        test = self.trial.images.open(job.workspace)
+        order = sample_order(test)[: self.images]
+        spans = {str(start): order[start : start + IMAGES_PER_PART] for start in range(0, len(order), IMAGES_PER_PART)}
+        parts = {name: partial(self._search, test.take(span), span) for name, span in spans.items()}
+        rows = [row for part in job.spread(f"MIRCs of {self.title}", parts) for row in part["rows"]]
+        write_json(job.folder / LEVELS_FILE, rows)
+        ((fallback, _),) = Counter(row["blank"] for row in rows).most_common(1)
+        return {"fallback": fallback, "boxes": sum(row["boxes"] for row in rows)}
 
 
 @dataclass(frozen=True)
@@ -81,6 +94,7 @@ class Clusters(Step):
     """K-means on the pooled features of one class's MIRCs."""
 
     kind = "clusters"
+    revision = 2
     on_device = True
     trial: Trial
     label: int
@@ -93,7 +107,7 @@ class Clusters(Step):
 
     @property
     def parents(self) -> Sequence[Step]:
-        return (self.trial.dataset, self.trial.images, *network_steps(self.trial, "base"))
+        return (self.trial.images, *network_of(self.trial, "base").parents)
 
     @property
     def spec(self) -> dict[str, Any]:
@@ -106,45 +120,26 @@ class Clusters(Step):
 
     def compute(self, job: Job) -> Summary:
         from analysis.methods.mirc.clustering import cluster_class
+        from analysis.methods.mirc.searcher import Searcher
 
-        trial = self.trial
-        test = job.parent(trial.dataset).read_json(INDEX)["splits"]["test"]
-        return cluster_class(
-            trial.source.label, partial(load_model, trial, "base"), test, trial.test_crops(job.workspace),
-            (self.label, self.name), CLUSTER_IMAGES, self.max_boxes, self.key[:6], job,
-        )  # fmt: skip
+        searcher, test = Searcher(network_of(self.trial, "base").open(job)), self.trial.images.open(job.workspace)
+        return cluster_class(searcher, test, self.label, CLUSTER_IMAGES, self.max_boxes)
 
 
 def cluster_steps(trials: Sequence[Trial], label: int, name: str, max_boxes: int) -> tuple[Clusters, ...]:
     """One for the first seed of each source."""
-    return tuple(Clusters(own[0], label, name, max_boxes) for own in by_source(trials).values())
+    return tuple(Clusters(seeds[0], label, name, max_boxes) for seeds in by_source(trials).values())
 
 
 @dataclass(frozen=True)
-class _Pictured(TrialsResult):
-    """A result with a gallery, which shows the first seed of each source and model."""
+class Mircs(TrialsResult):
+    """Histograms of the deepest levels, and galleries for the first seed of each source and model."""
 
+    kind = "mircs"
+    revision = 3
+    on_device = True
     models: tuple[str, ...]
     max_boxes: int
-
-    @property
-    def shown(self) -> list[tuple[Trial, str]]:
-        return [(trials[0], model) for trials in by_source(self.trials).values() for model in self.models]
-
-    @property
-    def parents(self) -> Sequence[Step]:
-        return (self.trials[0].dataset, *(step for pair in self.shown for step in network_steps(*pair)))
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        return {"shown": [[trial.source.label, model] for trial, model in self.shown], "max_boxes": self.max_boxes}
-
-
-@dataclass(frozen=True)
-class Mircs(_Pictured):
-    kind = "mircs"
-    revision = 2
-    on_device = True
     images: int
     clusters: tuple[Clusters, ...] = ()
 
@@ -153,97 +148,64 @@ class Mircs(_Pictured):
         return [Depths(trial, model, self.images) for trial in self.trials for model in self.models]
 
     @property
+    def shown(self) -> list[tuple[Trial, str]]:
+        return [(seeds[0], model) for seeds in by_source(self.trials).values() for model in self.models]
+
+    @property
     def parents(self) -> Sequence[Step]:
-        return (*super().parents, *self.depths, *self.clusters, *(trial.images for trial, _ in self.shown))
+        networks = (step for trial, model in self.shown for step in (trial.images, *network_of(trial, model).parents))
+        return (*networks, *self.depths, *self.clusters)
+
+    @property
+    def spec(self) -> dict[str, Any]:
+        return {"shown": [[trial.source.label, model] for trial, model in self.shown], "max_boxes": self.max_boxes}
 
     @property
     def cost(self) -> Cost:
         return Cost(4 + sum(_work(trial, self.max_boxes / 2) for trial, _ in self.shown), 3e6)
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.mirc.summary import Searched, Shown, summarise
+        from analysis.methods.mirc.summary import cluster_exhibit, searched_notes, summarise
 
-        searched = [Searched(one.trial.source.label, one.trial.seed, one.model, job.parent(one)) for one in self.depths]
-        shown = [
-            Shown(trial.source.label, model, partial(load_model, trial, model), trial.test_crops(job.workspace))
-            for trial, model in self.shown
+        first, workspace, searches = self.trials[0], job.workspace, []
+        test, classes = first.images.open(workspace), job.parent(first.dataset).read_json(INDEX)["classes"]
+        for step, depths in zip(self.depths, map(job.parent, self.depths), strict=True):
+            levels = {row["row"]: row["level"] for row in depths.read_json(LEVELS_FILE)}
+            rows = [{"image": test.paths[n], "row": n, "class": test.labels[n], "level": levels[n]} for n in levels]
+            about = {"source": step.trial.source.label, "seed": step.trial.seed, "model": step.model}
+            searches.append((about, classes[depths.summary["fallback"]], rows))
+        shown = ((model, network_of(t, model).open(job), t.images.open(workspace)) for t, model in self.shown)
+        clusters = [
+            cluster_exhibit(job.parent(step).summary, images.open(workspace), images.preprocessing, step.key[:6])
+            for step in self.clusters
+            for images in [step.trial.images]
         ]
-        index, clusterings = job.parent(self.trials[0].dataset).read_json(INDEX), list(map(job.parent, self.clusters))
-        cautions = fit_notes_of((parent for depths in self.depths for parent in depths.parents), job.workspace)
-        return summarise(searched, shown, clusterings, index, self.max_boxes, cautions, job)
+        cautions = searched_notes(test.take(sorted(levels)), first.source.preprocessing)
+        cautions += fit_notes_of((parent for step in self.depths for parent in step.parents), workspace)
+        return summarise(searches, shown, self.max_boxes, clusters, cautions).save(job.folder)
 
 
 @dataclass(frozen=True)
-class Explanation(_Pictured):
-    """The MIRCs of one picture of the user's, for a given class or else for each model's own prediction."""
+class ImageMircs(ImageResult):
+    """Each network's MIRCs in one image."""
 
     kind = "explanations"
-    revision = 2
-    on_device = True
-    file: str
-    digest: str
-    label: int | None
-    class_: str = ""  # That label's name.
 
-    @property
-    def title(self) -> str:
-        return f"{self.trials[0].dataset.name} {Path(self.file).name}"
-
-    @property
-    def spec(self) -> dict[str, Any]:
-        return super().spec | {"name": Path(self.file).name, "digest": self.digest, "label": self.label}
-
-    @property
-    def cost(self) -> Cost:
-        return Cost(4 + sum(_work(trial, self.max_boxes / 4) for trial, _ in self.shown))
-
-    def compute(self, job: Job) -> Summary:
-        from cache_tool.data.centres import file_crops
-
-        from analysis.methods.mirc.summary import Shown, explain
-        from cache_tool.images.depth import value_range
-        from cache_tool.images.pictures import inspect
-
-        dataset, shown = self.trials[0].dataset, []
-        files = Files("", [self.file], [self.digest], dataset.value_range or value_range([inspect(self.file).extent]))
-        for trial, model in self.shown:
-            crops = partial(file_crops, files, preprocessing=trial.source.preprocessing)
-            shown.append(Shown(trial.source.label, model, partial(load_model, trial, model), crops))
-        names, cautions = job.parent(dataset).read_json(INDEX)["classes"], fit_notes_of(self.parents, job.workspace)
-        subjects = [(one, names, self.label) for one in shown]
-        return explain(subjects, Path(self.file).name, self.max_boxes, cautions, job)
-
-
-@dataclass(frozen=True)
-class NetworkMircs(NetworksResult):
-    """The same under the networks' own heads."""
-
-    kind = Explanation.kind
-    on_device = True
-
-    image: ImageSet
-    class_: str | None
     max_boxes: int
-
-    @property
-    def title(self) -> str:
-        return f"{super().title} {self.image.name}"
-
-    @property
-    def parents(self) -> Sequence[Step]:
-        return (self.image, *(network.weights for network in self.networks))
+    min_probability: float | None = None  # Without one, the paper's rule holds.
+    models: tuple[str, ...] = ()  # With a dataset, ``networks`` has each source under each of these.
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {"inputs": [one.spec for one in self.networks], "class": self.class_, "max_boxes": self.max_boxes}
+        return super().spec | {"max_boxes": self.max_boxes, "floor": self.min_probability, "models": self.models}
 
     @property
     def cost(self) -> Cost:
-        return Cost(4 + sum(self.max_boxes / 4 * network.seconds for network in self.networks))
+        return Cost(4 + sum(0.5 + self.max_boxes / 4 * network.seconds for network in self.networks))
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.mirc.summary import explain, whole_network
+        from analysis.methods.mirc.findings import explain
 
-        files = self.image.files(job.workspace)
-        subjects = [whole_network(network, files, self.class_, job) for network in self.networks]
-        return explain(subjects, self.image.name, self.max_boxes, [], job)
+        models = zip(cycle(self.models or [""]), (network.open(job) for network in self.networks))
+        image, cautions = self.image.open(job.workspace), fit_notes_of(self.parents, job.workspace)
+        return explain(models, image, self.class_, self.max_boxes, self.min_probability or 0, cautions).save(job.folder)

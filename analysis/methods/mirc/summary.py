@@ -1,78 +1,22 @@
-"""The results of the MIRC analysis: histograms over the test images, galleries, and single pictures."""
+"""The result of the paper's MIRC analysis: histograms over the test images, galleries and clusters."""
 
-import shutil
 from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
-from cache_tool.data.centres import file_crops
-from cache_tool.models.heads import Logits
-from torch import nn
 
 from analysis.methods.mirc import figures
-from analysis.methods.mirc.levels import LEVELS_FILE, Loader, Model
-from analysis.methods.mirc.search import LEVELS, Leaves
-from cache_tool.artifacts.artifact import Artifact, Summary
-from cache_tool.artifacts.job import Job
-from cache_tool.exhibits import exhibiting
-from cache_tool.experiments.networks import Network
-from cache_tool.images.listing import Files
-from cache_tool.networks.devices import computing
-from cache_tool.tables import Row, distinct, write_csv
+from analysis.methods.mirc.findings import best_finding, remarks, shown_mircs
+from analysis.methods.mirc.search import LEVELS
+from analysis.methods.mirc.searcher import Searcher
+from cache_tool.images.images import Images
+from cache_tool.models.measured import picture_ids, picture_notes
+from cache_tool.models.model import Model
+from cache_tool.recipe import Preprocessing
+from cache_tool.results.result import Exhibit, Result
+from cache_tool.tables import Row, Rows, distinct
 
 GALLERY_IMAGES = 6
-BLANK = 8  # A patch whose values span no more than this, of 255, shows nothing.
-
-
-class Searched(NamedTuple):
-    source: str
-    seed: int
-    model: str
-    depths: Artifact
-
-
-class Shown(NamedTuple):
-    """One model of a gallery."""
-
-    source: str
-    model: str
-    load: Loader
-    crops: Callable[[list[int]], np.ndarray]  # From rows of the images to its input.
-
-
-def _findings(pixels: np.ndarray, leaves: Leaves, fallback: bool) -> list[Row]:
-    """The MIRCs that show something. A network gives its fall-back class to anything faint, so that has none."""
-    rows = []
-    for leaf in () if fallback else leaves:
-        left, top, right, bottom = leaf.box
-        if np.ptp(pixels[top:bottom, left:right], axis=(0, 1)).max() > BLANK:
-            child = leaves.failing.get(leaf)
-            failing = {f"child_{key}": value for key, value in figures.leaf_row(child).items()} if child else {}
-            rows.append(figures.leaf_row(leaf) | failing | {"gap": child and leaf.probability - child.probability})
-    return rows
-
-
-def _cell(shown: Shown, about: Row, pixels: np.ndarray, leaves: Leaves) -> Row:
-    found = _findings(pixels, leaves, about["fallback"])
-    best = {key: value for key, value in found[0].items() if not key.startswith("child")} if found else {"level": None}
-    why = "cut short" if leaves.truncated else "only blank patches" if leaves else "misclassified"
-    outcome = {
-        "truncated": leaves.truncated,
-        "note": None if found else "fall-back class" if about["fallback"] else why,
-    }
-    return {"source": shown.source, "model": shown.model} | about | best | outcome | {"pixels": pixels}
-
-
-def _image_rows(artifact: Artifact, index: Row) -> list[Row]:
-    """Each searched image's deepest level, which is None if the image is misclassified."""
-    paths = index["splits"]["test"]["paths"]
-    return [
-        {"image": paths[found["row"]], "row": found["row"], "class": index["classes"][found["label"]]}
-        | {"level": found["level"], "fallback": found["label"] == artifact.summary["fallback"]}
-        for found in artifact.read_json(LEVELS_FILE)
-    ]
 
 
 def _model_row(right: list[Row]) -> Row:
@@ -98,98 +42,84 @@ def _histogram(by_seed: list[list[Row]]) -> list[Row]:
     return rows
 
 
-def _gallery(
-    shown: list[Shown],
-    classes: list[str],
-    right: dict[tuple[str, str], list[list[Row]]],
-    fallbacks: list[str],
-    max_boxes: int,
-    job: Job,
-) -> list[Row]:
+def _caption(rows: Rows) -> str:
+    sentences = []
+    for model in distinct(rows, "model"):
+        means = []
+        for source in distinct(rows, "source"):
+            levels = [row["mean_without_fallback"] for row in rows if (row["source"], row["model"]) == (source, model)]
+            if known := [level for level in levels if level is not None]:
+                means.append(f"{np.mean(known):.1f} at {source}")
+        sentences.append(f"{model} {', '.join(means) or 'none'}")
+    caption = f"A deeper level is a smaller patch. Mean level: {'; '.join(sentences)}."
+    if bottomless := dict.fromkeys(n for row in rows for n in (row["mostly_at_last_level"] or "").split(", ") if n):
+        caption += f" In some networks, most images of {', '.join(bottomless)} reach the last level, and show little."
+    return caption + " Bands are the SD over seeds." * (len(distinct(rows, "seed")) > 1)
+
+
+def _galleries(
+    shown: Iterable[tuple[str, Model, Images]], right: Rows, fallbacks: Mapping[tuple[str, str], str], max_boxes: int
+) -> Iterator[Exhibit]:
     """One image for each of a few classes, chosen among those that most models get right."""
-    votes = Counter(
-        (row["class"], row["row"], row["image"]) for seeds in right.values() for row in seeds[0] if not row["fallback"]
-    )
-    best: dict[str, tuple[int, str]] = {}
-    for (name, row, image), _ in votes.most_common():
-        if len(best) < GALLERY_IMAGES:
-            best.setdefault(name, (row, image))
-    cells, rows, labels = [], [row for row, _ in best.values()], [classes.index(name) for name in best]
-    with computing(job.device) as device:
-        for one, fallback in zip(shown, fallbacks, strict=True) if best else ():
-            pixels = one.crops(rows)
-            found = one.load(job, device).leaves(pixels, labels, bound=max_boxes)
-            for (name, (_, image)), picture, leaves in zip(best.items(), pixels, found, strict=True):
-                about = {"image": image, "class": name, "fallback": name == fallback}
-                cells.append(_cell(one, about, picture, leaves))
-    return cells
+    chosen: dict[str, int] = {}
+    for (name, row), _ in Counter((row["class"], row["row"]) for row in right if not row["fallback"]).most_common():
+        if len(chosen) < GALLERY_IMAGES:
+            chosen.setdefault(name, row)
+    galleries: dict[str, list[tuple[Row, np.ndarray]]] = {}
+    for condition, model, test in shown if chosen else ():
+        images = test.take(list(chosen.values()))
+        pixels, labels = images.crops(model.preprocessing), list(map(model.classes.index, chosen))
+        searches = Searcher(model).leaves(pixels, labels, images.paths, bound=max_boxes)
+        for name, path, picture, leaves in zip(chosen, images.paths, pixels, searches, strict=True):
+            fallback = name == fallbacks[model.name, condition]
+            cell = {"source": model.name, "model": condition, "image": path, "class": name, "fallback": fallback}
+            cell |= best_finding([] if fallback else shown_mircs(picture, leaves), leaves, fallback)
+            galleries.setdefault(condition, []).append((cell, picture))
+    for condition, pictured in galleries.items():
+        cells = [cell for cell, _ in pictured]
+        caption = "Each box is the most confident of the deepest MIRCs, with the class's probability on it."
+        if levels := [cell["level"] for cell in cells if cell["level"] is not None]:
+            caption += f" Their levels run from {min(levels)} to {max(levels)}."
+        yield Exhibit("mirc-gallery", " ".join([caption, *remarks(cells)]), cells, figures.gallery(pictured), condition)
+
+
+def cluster_exhibit(clusters: Row, test: Images, preprocessing: Preprocessing, part: str) -> Exhibit:
+    """The figure of what ``cluster_class`` gave."""
+    rows = clusters["rows"]
+    pictures = (test.crops(preprocessing, [test.paths.index(row["image"])])[0] for row in rows)
+    return Exhibit("clusters", clusters["caption"], rows, figures.clusters(rows, pictures) if rows else None, part)
+
+
+def searched_notes(images: Images, preprocessing: Preprocessing) -> list[str]:
+    """Sentences that name the blank and the identical pictures."""
+    pictures = [picture_ids(piece.crops(preprocessing)) for _, piece in images.pieces(256)]
+    return picture_notes(images, np.concatenate(pictures))
 
 
 def summarise(
-    searches: list[Searched], shown: list[Shown], clusterings: list[Artifact],
-    index: Row, max_boxes: int, cautions: list[str], job: Job,
-) -> Summary:  # fmt: skip
-    images, rows = [], []
+    searches: Iterable[tuple[Row, str, list[Row]]], shown: Iterable[tuple[str, Model, Images]], max_boxes: int,
+    clusters: Sequence[Exhibit], cautions: Sequence[str],
+) -> Result:  # fmt: skip
+    """Each search has its source, seed and model, its fall-back class, and a row for each image.
+
+    The galleries show the first seed of each: its condition, its model and its test split.
+    """
+    images, rows = list[Row](), list[Row]()
     right: dict[tuple[str, str], list[list[Row]]] = {}
-    for source, seed, model, depths in searches:
-        key: Row = {"source": source, "seed": seed, "model": model}
-        searched = _image_rows(depths, index)
-        images += [key | row for row in searched]
-        own = [row for row in searched if row["level"] is not None]
-        right.setdefault((source, model), []).append(own)
-        rows.append(key | {"fallback_class": index["classes"][depths.summary["fallback"]]} | _model_row(own))
+    for about, fallback, searched in searches:
+        images += (flagged := [about | row | {"fallback": row["class"] == fallback} for row in searched])
+        recognised = [row for row in flagged if row["level"] is not None]
+        right.setdefault((about["source"], about["model"]), []).append(recognised)
+        rows.append(about | {"fallback_class": fallback} | _model_row(recognised))
     histogram = [{"source": s, "model": m} | row for (s, m), by_seed in right.items() for row in _histogram(by_seed)]
-    write_csv(job.folder / "levels.csv", images)
-    write_csv(job.folder / "models.csv", rows)
-    first = {(row["source"], row["model"]): row["fallback_class"] for row in reversed(rows)}
-    cells = _gallery(shown, index["classes"], right, [first[one[:2]] for one in shown], max_boxes, job)
-    with exhibiting(job.folder, cautions) as exhibits:
-        figures.histograms(exhibits, histogram, rows)
-        for model in distinct(cells, "model"):
-            figures.gallery(exhibits, [cell for cell in cells if cell["model"] == model], model)
-        for clusters in clusterings:
-            names = [name for name in clusters.checksums["files"] if name.startswith("clusters-")]
-            faults = [fault for name in names if (fault := clusters.fault(name))]
-            changed = f" Since it was made, {' and '.join(faults)}." if faults else ""
-            exhibits.listed += [
-                one | {"caption": one["caption"] + changed} for one in clusters.read_json("exhibits.json")
-            ]
-            for name in (name for name in names if (clusters.path / name).is_file()):
-                shutil.copyfile(clusters.path / name, job.folder / name)
-    notes = [clusters.summary["caption"] for clusters in clusterings]
-    return {"rows": rows, "histogram": histogram, "notes": notes + cautions}
-
-
-Subject = tuple[Shown, list[str], int | None]  # A model, its classes, and the label to explain if not its own choice.
-
-
-def whole_network(network: Network, image: Files, class_: str | None, job: Job) -> Subject:
-    loaded = network.load(job.workspace)
-    classes = network.classes(job.workspace, loaded)
-    crops = partial(file_crops, image, preprocessing=network.preprocessing)
-    shown = Shown(
-        network.label,
-        "own head",
-        lambda _, device: Model(Logits(loaded), nn.Identity(), network.preprocessing.size, device),
-        crops,
-    )
-    return shown, classes.names, None if class_ is None else classes.label(class_)
-
-
-def explain(subjects: list[Subject], name: str, max_boxes: int, cautions: list[str], job: Job) -> Summary:
-    cells, every = [], []
-    with computing(job.device) as device:
-        for one, names, label in subjects:
-            model, pixels = one.load(job, device), one.crops([0])
-            labels = model.predict(pixels) if label is None else [label]
-            fallback = model.fallback(pixels) == labels
-            (leaves,) = [Leaves()] if fallback else model.leaves(pixels, labels, bound=max_boxes)
-            found = _findings(pixels[0], leaves, fallback)
-            gaps = [row["gap"] for row in found if row["gap"] is not None]
-            about = {"class": names[labels[0]], "fallback": fallback, "mircs": len(found)}
-            cells.append(_cell(one, about | {"mean_gap": float(np.mean(gaps)) if gaps else None}, pixels[0], leaves))
-            every.append([{"source": one.source, "model": one.model} | row for row in found])
-    write_csv(job.folder / "mircs.csv", [row for rows in every for row in rows])
-    with exhibiting(job.folder, cautions) as exhibits:
-        figures.pairs(exhibits, cells, every, name)
-    return {"rows": figures.without_pixels(cells), "notes": cautions}
+    if meaningless := distinct([row for row in images if row["fallback"] and row["level"] is not None], "class"):
+        warning = f"Networks fall back on {', '.join(meaningless)} when they see nothing, so those MIRCs mean nothing."
+        cautions = [f"{warning} The caption's means and mean_without_fallback leave them out.", *cautions]
+    fallbacks = {(row["source"], row["model"]): row["fallback_class"] for row in reversed(rows)}
+    exhibits = [
+        Exhibit("mirc-levels", " ".join([_caption(rows), *cautions]), histogram, figures.histograms(histogram)),
+        *_galleries(shown, [row for by_seed in right.values() for row in by_seed[0]], fallbacks, max_boxes),
+        *clusters,
+    ]
+    summary = {"rows": rows, "histogram": histogram, "notes": [*(exhibit.caption for exhibit in clusters), *cautions]}
+    return Result(summary, exhibits, {"levels.csv": images, "models.csv": rows})
