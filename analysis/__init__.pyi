@@ -1,4 +1,5 @@
 from .demonstration import demo as demo
+from .methods.accuracy import measure_accuracy as measure_accuracy
 from .methods.classes.command import classes as classes
 from .methods.evidence.command import evidence as evidence
 from .methods.evidence.mapping import map_evidence as map_evidence
@@ -12,5 +13,6 @@ from .methods.rsa.comparing import noise_ceiling as noise_ceiling
 from .methods.rsa.distances import rdm as rdm
 from .methods.rsa.inference import compare as compare
 from .methods.shape.command import shape as shape
+from .methods.shape.measuring import measure_shape as measure_shape
 from .reporting.page import report as report
 from .studies import study as study

@@ -27,6 +27,11 @@ class Preprocessing:
         return f"{fit} to a square of {self.resize} px ({self.interpolation}), then a crop of {self.size} px"
 
     @property
+    def uncropped(self) -> "Preprocessing":
+        """The same with no margin that the crop would lose."""
+        return replace(self, resize=self.size)
+
+    @property
     def slack(self) -> int:
         """The largest top or left that a crop can have."""
         return self.resize - self.size

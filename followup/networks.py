@@ -71,7 +71,10 @@ class Shuffle(nn.Module):
         super().__init__()
         self.stride, self._rng = stride, np.random.default_rng(seed)
 
+    def draw(self, shape: tuple[int, ...], rng: np.random.Generator, count: int) -> np.ndarray:
+        """Draw (count, positions) permutations of a map of that height and width."""
+        positions = np.arange(shape[0] * shape[1]).reshape(shape)
+        return shuffle_within(positions[:: self.stride, :: self.stride], positions.size, rng, count)
+
     def forward(self, maps: Tensor) -> Tensor:
-        count, _, height, width = maps.shape
-        read = np.arange(height * width).reshape(height, width)[:: self.stride, :: self.stride]
-        return permute(maps, torch.from_numpy(shuffle_within(read, height * width, self._rng, count)).to(maps.device))
+        return permute(maps, torch.from_numpy(self.draw(maps.shape[2:], self._rng, len(maps))).to(maps.device))

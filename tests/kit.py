@@ -81,6 +81,36 @@ def small_cnn(classes=3):
     return nn.Sequential(OrderedDict(early=early, late=late, head=head)).eval()
 
 
+def text_model(folder, family, words):
+    """Save a tiny random CLIP or Siglip that knows some words. It takes 32 px, less 0.5 and divided by 0.5."""
+    import transformers as hf
+    from tokenizers import Tokenizer, models, pre_tokenizers, processors
+
+    vocabulary = {word: n for n, word in enumerate(["pad", "a", "photo", "of", "end", *words])}
+    splitter = Tokenizer(models.WordLevel(vocabulary, "pad"))
+    splitter.pre_tokenizer = pre_tokenizers.Whitespace()
+    splitter.post_processor = processors.TemplateProcessing("$A end", special_tokens=[("end", 4)])
+    tokenizer = hf.PreTrainedTokenizerFast(tokenizer_object=splitter, pad_token="pad", model_max_length=8)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    tokens = {"vocab_size": len(vocabulary), "bos_token_id": 1, "eos_token_id": 4, "pad_token_id": 0}
+    config = getattr(hf, f"{family}Config")(
+        text_config=sizes | tokens | {"max_position_embeddings": 8},
+        vision_config=sizes | {"image_size": 32, "patch_size": 8},
+    )
+    torch.manual_seed(0)
+    model = getattr(hf, f"{family}Model")(config).eval().requires_grad_(False)
+    model.logit_scale.fill_(3)
+    for part in (model, tokenizer, hf.ViTImageProcessor(size={"height": 32, "width": 32})):
+        part.save_pretrained(folder)
+
+    def logits(images, prompts):
+        """transformers' own, for images in [0, 1]."""
+        text = tokenizer(prompts, padding="max_length" if family == "Siglip" else True, return_tensors="pt")
+        return model(**text, pixel_values=2 * images - 1).logits_per_image
+
+    return f"hf:{folder}", logits
+
+
 @torch.no_grad()
 def hooked(model, layers, images, run=None):
     """Each layer's output, by a plain forward hook."""

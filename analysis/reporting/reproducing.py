@@ -26,7 +26,9 @@ _OPTION_OF = {
     "Evaluation.images": "on", "Evaluation.table": "class_map", "Explanation.file": "image", "FollowUp.cached": "cache",
     "FollowUp.network": "kind", "Mircs.images": "limit", "Pretrained.file": "weights", "Reference.path": "reference",
     "Reliance.seed": "permutation_seed", "ShapeTests.seed": "permutation_seed", "Stimuli.classes": "sample_classes",
-    "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None, "Changes.changes": "change",
+    "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None,
+    "NetworkEvaluation.images": "on", "NetworkEvaluation.table": "categories", "NetworkEvaluation.categories": None,
+    "Changes.changes": "change",
     "Changes.seed": "permutation_seed", "Reliance.runs": None,
 }  # fmt: skip
 

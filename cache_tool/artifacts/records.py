@@ -13,7 +13,7 @@ PACKAGES = ("cache_tool", "followup", "analysis")
 
 # The workspace's folders of artifacts, parents first. A kind stays here for good, since workspaces still hold it.
 KINDS = (
-    "datasets", "imagesets", "pretrained", "images", "surveys", "backbones", "bases", "caches", "followups",
+    "datasets", "imagesets", "pretrained", "images", "pictures", "surveys", "backbones", "bases", "caches", "followups",
     "readouts", "features", "scrambles", "ablations", "comparisons", "predictions", "evaluations", "sweeps", "classes",
     "evidence", "depths", "clusters", "mircs", "explanations", "decisions", "reliance", "stimuli", "rdms", "rsa",
     "shape", "curves", "answers",
@@ -45,6 +45,9 @@ TYPES = {
     "Comparison": "followup.ablation.steps:DatasetComparison",
     "Custom": "followup.design:Custom",
     "Predictions": "followup.evaluation.steps:Predictions",
+    "ConditionPredictions": "followup.evaluation.steps:ConditionPredictions",
+    "TrainingPictures": "followup.evaluation.training_pictures:TrainingPictures",
+    "NetworkEvaluation": "followup.evaluation.steps:NetworkEvaluation",
     "Evaluation": "followup.evaluation.steps:Evaluation",
     "Scramble": "followup.scrambles:Scramble",
     "FollowUp": "followup.steps:FollowUp",
@@ -63,6 +66,8 @@ TYPES = {
     "Rdms": "analysis.methods.rsa.steps:Rdms",
     "Reference": "analysis.methods.rsa.steps:Reference",
     "Similarity": "analysis.methods.rsa.steps:Similarity",
+    "ShapePredictions": "analysis.methods.shape.steps:ShapePredictions",
+    "ShapeChanged": "analysis.methods.shape.steps:ShapeChanged",
     "ShapeTests": "analysis.methods.shape.steps:ShapeTests",
     "Curves": "analysis.reporting.steps:Curves",
     "Answer": "analysis.reporting.steps:Answer",

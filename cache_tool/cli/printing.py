@@ -26,11 +26,12 @@ def result(artifact: Artifact) -> None:
     """Its rows, with each interval beside its value."""
 
     def cell(row: Fields, name: str) -> Any:
-        ends = [row.get(f"{name}_{end}", row.get(end) if name == "accuracy" else None) for end in ("low", "high")]
+        bare = name in ("accuracy", "difference")
+        ends = [row.get(f"{name}_{end}", row.get(end) if bare else None) for end in ("low", "high")]
         return row.get(name) if None in ends else f"{row[name]:.3f} [{ends[0]:.3f}, {ends[1]:.3f}]"
 
-    for rows in filter(None, (artifact.rows, artifact.summary.get("scrambled"))):
-        names = dict.fromkeys(name for row in rows for name in row if name.rpartition("_")[2] not in ("low", "high"))
+    for rows in filter(None, (artifact.rows, *map(artifact.summary.get, ("scrambled", "differences")))):
+        names = dict.fromkeys(name for row in rows for name in row if not name.endswith(("low", "high", "one_answer")))
         table([{name: cell(row, name) for name in names} for row in rows])
     _notes_and_path(artifact)
 

@@ -98,6 +98,16 @@ def square(image: Image.Image | np.ndarray, preprocessing: Preprocessing, value_
     return np.asarray(_fitted(*_shown(image, value_range), preprocessing).convert("RGB"))
 
 
+@lenient()
+def decode_unreduced(path: str, preprocessing: Preprocessing) -> np.ndarray | None:
+    """What ``decode`` gives for a lossless copy of a JPEG that it reduces as it reads. None for any other file."""
+    if not preprocessing.square_first:
+        return None
+    with Image.open(path, formats=_formats) as image:
+        reduced = image.format in ("JPEG", "MPO") and min(image.size) >= 2 * preprocessing.resize
+        return square(image, preprocessing, ()) if reduced else None
+
+
 def _shown(image: Image.Image, value_range: Sequence[float]) -> tuple[Image.Image, tuple[float, float]]:
     return _as_shown(image, image.size, np.asarray(image) if depth.is_deep_grey(image) else None, value_range)
 

@@ -95,7 +95,9 @@ class Classes(list[str]):
                 for names in categories.values()
             ]
         except InputError:
-            if all(len(self.outputs(category)) == 1 for category in categories):
+            members = {str(name) for names in categories.values() for name in names} - set(categories)
+            mistyped = self.is_imagenet or any(map(self.outputs, members))
+            if not mistyped and all(len(self.outputs(category)) == 1 for category in categories):
                 return list(map(self.outputs, categories))
             raise
 

@@ -19,8 +19,8 @@ from cache_tool.models.anatomy import Anatomy
 from cache_tool.models.choices import POOLS, Categories, text_classes
 from cache_tool.models.classes import IMAGENET_CLASSES, Classes, imagenet, named_classes, numbered_classes
 from cache_tool.models.frozen import Frozen
-from cache_tool.models.loop import Measurer, run
-from cache_tool.models.measured import Measured, picture_notes
+from cache_tool.models.loop import DECODED_TOGETHER, Measurer, run
+from cache_tool.models.measured import Measured, picture_ids, picture_notes
 from cache_tool.models.outputs import EMBEDDING, LOGITS, SIGMOIDS
 from cache_tool.models.pooling import Pooled
 from cache_tool.models.readouts import Readout, Scorer
@@ -147,8 +147,11 @@ class Model:
                 f"--examples {examples.name} needs two classes or more, with a folder or a label for each."
             )
         measured = self.measure(self.changed(readout=None).scoring(), labelled)
-        embeddings = measured.arrays["embedding"]
-        readout = readouts.from_examples(kind, embeddings, labelled.labels, measured.pictures, examples.name)
+        embeddings, pictures = measured.arrays["embedding"], [measured.pictures]
+        if self.preprocessing.slack:  # The shape tests crop nothing, and must know the examples all the same.
+            whole = self.preprocessing.uncropped
+            pictures += [picture_ids(some.crops(whole)) for _, some in self.sees(labelled).pieces(DECODED_TOGETHER)]
+        readout = readouts.from_examples(kind, embeddings, labelled.labels, np.concatenate(pictures), examples.name)
         return self.changed(readout=readout, _prompt="")
 
     def gather(self, images: Any, preprocessed: bool = False, name: str = "images") -> Images:

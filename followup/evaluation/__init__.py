@@ -1,1 +1,1 @@
-"""Trained networks on other images."""
+"""The accuracy of any model on sets of labelled images."""

@@ -25,8 +25,13 @@ def read_pairs(path: Path, theirs: Sequence[str], ours: Sequence[str]) -> dict[s
 
 def match_classes(theirs: Sequence[str], ours: Sequence[str], pairs: Mapping[str, str]) -> dict[str, int]:
     """The label for each of their classes that has one. A pair with an empty second name leaves its class out."""
-    if strange := [name for name in pairs.values() if name and find_class(name, ours) is None]:
-        raise InputError(f"--class-map names classes that the network does not have: {some_of(strange)}.")
-    given = {theirs[place]: own for name, own in pairs.items() if (place := find_class(name, theirs)) is not None}
-    found = {name: find_class(given.get(name, name), ours) for name in theirs}
-    return {name: label for name, label in found.items() if label is not None}
+    pairs = {str(first): "" if second is None else str(second) for first, second in pairs.items()}
+    sides = ("the network does", filter(None, pairs.values()), ours), ("the images do", pairs, theirs)
+    for whose, names, classes in sides:
+        if strange := [name for name in names if find_class(name, classes) is None]:
+            raise InputError(
+                f"--class-map names classes that {whose} not have: {some_of(strange)}. Choose from: {some_of(classes)}."
+            )
+    renamed = {theirs[find_class(first, theirs) or 0]: second for first, second in pairs.items()}
+    labels = {name: find_class(renamed.get(name, name), ours) for name in theirs}
+    return {name: label for name, label in labels.items() if label is not None}

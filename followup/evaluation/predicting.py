@@ -1,55 +1,53 @@
-"""One pass of a source over some images, under several classifiers and scrambles."""
+"""What the loop measures for an evaluation: each image's class, by a whole model or by classifiers of its maps."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from cache_tool.artifacts.artifact import Summary
-from cache_tool.artifacts.job import Job, SharedPart, spread_together
-from cache_tool.images.listing import Files
-from cache_tool.networks.devices import Shrinking, computing, inference_batch, send
-from cache_tool.networks.freezing import freeze, probe
+from cache_tool.models.loop import Batch, Measurer
+from cache_tool.models.model import Model
+from cache_tool.models.readouts import decisions
+from cache_tool.networks.devices import computing, send
 from cache_tool.networks.positions import permute
-from cache_tool.sources.source import Source
-from cache_tool.training.feeds import file_batches
-from cache_tool.training.predictions import PREDICTIONS
+from followup.networks import Shuffle
 from followup.permutations import draw
 from followup.scoring import Retest, streams
 from followup.scrambles import INTACT
 
-IMAGES_PER_PART = 1024
-Heads = Sequence[tuple[Callable[[], nn.Module], Retest]]  # What loads each classifier of maps, and how it is tested.
+
+def predicting(model: Model, embeddings: bool = False) -> Measurer:
+    """Measure each image's ``decisions``, of which it has one, or none without a read-out, and its ``embedding``."""
+    frozen = model.freeze(model.scorer())
+
+    def measure(batch: Batch) -> tuple[Tensor, ...]:
+        embedding, logits = frozen(batch.images)
+        return decisions(logits)[:, None] if model.readout else logits, embedding if embeddings else embedding[:, :0]
+
+    return Measurer(model, ["decisions", "embedding"], measure, model.facts)
 
 
-def predict_images(source: Source, heads: Heads, files: Files, jobs: Sequence[Job]) -> list[Summary]:
-    """Each job gets its head's (repeats, images) predictions."""
-    parts: dict[str, SharedPart] = {
-        str(start): partial(_part, source, heads, some, start) for start, some in files.pieces(IMAGES_PER_PART)
-    }
-    found = spread_together(jobs, f"Classifying with {source.title}", parts)
-    for job, own in zip(jobs, zip(*found, strict=True), strict=True):
-        np.savez_compressed(job.folder / PREDICTIONS, predicted=np.hstack([part["predicted"] for part in own]))
-    return [{} for _ in jobs]
+def predicting_from_maps(model: Model, heads: dict[str, tuple[nn.Module, Retest]]) -> Measurer:
+    """Measure each named head's (images, repeats) decisions, from one pass of a model that gives maps."""
+    source = model.freeze(model.network.model)
+    with computing(model.device) as device:
+        tests = [(head.to(device), test) for head, test in heads.values()]
+
+    def measure(batch: Batch) -> tuple[Tensor, ...]:
+        (maps,) = source(batch.images)
+        return tuple(_decide(head, test, maps, np.abs(batch.pictures).tolist()) for head, test in tests)
+
+    return Measurer(model, list(heads), measure)
 
 
-@torch.no_grad()
-def _part(source: Source, heads: Heads, files: Files, start: int, jobs: Sequence[Job]) -> list[Summary]:
-    job, size = jobs[0], source.preprocessing.size
-    with computing(job.device) as device:
-        example = probe((1, 3, size, size)).to(device)
-        features: Any = job.once(device, lambda: Shrinking(freeze(source.features(job.parent(source)), example)))
-        # Loaded for each part, so that an orderless network's draws do not depend on the parts before.
-        runs = [(load().to(device), streams([test], start), list[torch.Tensor]()) for load, test in heads]
-        for images in file_batches(files, source.preprocessing, inference_batch(device, size), device):
-            maps = features(images)
-            for head, scrambles, found in runs:
-                logits = []
-                for scramble, rng in scrambles:
-                    order = draw(scramble, source.map_shape[1:], rng, len(maps))
-                    logits.append(head(maps if scramble == INTACT else permute(maps, send(order, device))))
-                found.append(torch.stack(logits).argmax(2))
-        return [{"predicted": torch.cat(found, 1).tolist()} for *_, found in runs]
+def _decide(head: nn.Module, test: Retest, maps: Tensor, pictures: Sequence[int]) -> Tensor:
+    """An image's random draws depend on its picture, and on no other image."""
+    shape, shuffle, repeats = maps.shape[2:], getattr(head, "permute", None), []
+    for drawn in zip(*(streams([test], picture) for picture in pictures), strict=True):
+        if isinstance(shuffle, Shuffle):
+            network, orders = head.get_submodule("network"), [shuffle.draw(shape, rng, 1) for _, rng in drawn]
+        else:
+            network, orders = head, [draw(scramble, shape, rng, 1) for scramble, rng in drawn if scramble != INTACT]
+        repeats.append(decisions(network(permute(maps, send(np.vstack(orders), maps.device)) if orders else maps)))
+    return torch.stack(repeats, 1)

@@ -1,14 +1,18 @@
 import csv
+import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import cache_tool
 import followup
 from cache_tool import InputError
 from cache_tool.training.learner import Learner
 from followup.evaluation.matching import match_classes, read_pairs
-from tests.kit import centre_crops, stripes
+from tests.kit import TINY, centre_crops, stripes
+
+OF_DATASETS = {"layer": "a", "epochs": 2, "conditions": "base", "class_map": {"a": "b"}, "repeats": 2, "seeds": 2}
 
 
 @pytest.fixture(scope="module")
@@ -72,7 +76,60 @@ def test_a_class_table_reads_the_same_however_it_was_saved(tmp_path, text):
     }
 
 
-def test_no_class_is_guessed():
-    assert match_classes(["a", "B"], ["A", "a ", "b"], {}) == {"B": 2}
+def test_a_class_maps_unknown_name_is_refused_on_either_side():
+    with pytest.raises(InputError, match="the images do not have: pupy"):
+        match_classes(["puppy", "cat"], ["dog", "cat"], {"pupy": "dog"})
     with pytest.raises(InputError, match="does not have: dgo"):
         match_classes(["puppy"], ["dog"], {"puppy": "dgo"})
+
+
+def test_no_class_is_guessed():
+    assert match_classes(["a", "B"], ["A", "a ", "b"], {}) == {"B": 2}
+
+
+def test_an_images_scrambles_depend_on_no_other_image(trained, other, tmp_path):
+    fewer = shutil.copytree(other, tmp_path / "fewer", ignore=shutil.ignore_patterns("0[0-3].png"))
+    for file in fewer.glob("*/*"):
+        Image.open(file).save(file.with_suffix(".bmp"))
+        file.unlink()
+    conditions = "test-global,orderless"
+    result = followup.evaluate(trained, "tiny", on=[other, fewer], conditions=conditions, repeats=3, epochs=1)
+    answers = {"other": {}, "fewer": {}}
+    for line in csv.DictReader((result.path / "predictions.csv").open()):
+        answers[line["images"]][line["condition"], line["repeat"], line["path"][:-4]] = line["predicted"]
+    assert len(answers["fewer"]) == 4 * 24 and answers["fewer"].items() < answers["other"].items()
+    assert [(row["images"], row["minus"], row["paired"]) for row in result.summary["differences"]] == [
+        ("fewer", "other", 19)
+    ] * 2
+
+
+def test_unseen_knows_a_training_image_by_its_pixels_in_any_file(workspace, tmp_path):
+    """The JPEGs are so large that they are reduced as they are read, which a PNG is not."""
+    root, copies = stripes(tmp_path / "big", ("across", "down"), 5, side=80), tmp_path / "copies"
+    for file in root.glob("across/*"):
+        Image.open(file).save(file.with_suffix(".jpg"))
+        file.unlink()
+    cache_tool.add_data(workspace, "big", root, **TINY | {"epochs": 1})
+    for file in root.glob("*/*"):
+        (copies / file.parent.name).mkdir(parents=True, exist_ok=True)
+        Image.open(file).save(copies / file.parent.name / f"{file.stem}.bmp")
+    result = followup.evaluate(workspace, "big", on=copies, conditions="base")
+    assert "trained on 8 images of copies" in " ".join(result.notes) and result.rows[0]["unseen"] is not None
+    followup.evaluate(workspace, "big", on="big", conditions="base")
+    assert len(list(workspace.folders("pictures"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({}, "Give `backbone`"),
+        *(({"backbone": "x:y", name: value}, f"`{name}` needs `dataset`") for name, value in OF_DATASETS.items()),
+        ({"dataset": "tiny", "categories": {"a": 0, "b": 1}}, "`categories` is for a `backbone`"),
+        ({"dataset": "tiny", "readout": "linear"}, "`readout` is for a `backbone`"),
+        ({"dataset": "tiny", "conditions": "base", "epochs": 3}, "`epochs` is a setting of follow-ups"),
+        ({"dataset": "tiny", "conditions": "spatial", "repeats": 3}, "`repeats` needs a test- condition"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(trained, other, options, message):
+    with pytest.raises(InputError, match=message):
+        followup.evaluate(trained, on=other, **options)

@@ -134,7 +134,7 @@ def curves(canvas: Canvas, rows: Rows, key: str) -> None:
         axes.set_title(title)
         _panel(axes, members, key, styles, layers)
     for axes in grid[:, 0]:
-        axes.set_ylabel(_LABELS[key])
+        axes.set_ylabel(_LABELS.get(key) or key.replace("_", " ").capitalize())
     lowest = min(min(row[f"{key}_low"], row["control"] or 0) for row in shown)
     grid[0, 0].set_ylim(max(-1, min(0, lowest)) - 0.03, 1.04)
     keys = list(styles.values())

@@ -1,5 +1,12 @@
 """The 16 categories of the shape tests, each with its ImageNet classes, as Geirhos et al. (2018) define them."""
 
+from typing import TYPE_CHECKING
+
+from cache_tool.errors import InputError
+
+if TYPE_CHECKING:
+    from cache_tool.models.model import Model
+
 _RANGES = {
     "airplane": "404",
     "bear": "294-297",
@@ -25,3 +32,19 @@ LABELS = tuple(
 )
 CONFLICT = "cue-conflict"
 HUMANS = "humans"
+
+
+def observer(model: "Model") -> "Model":
+    """The model as it takes the tests: it decides among the 16 categories, or has no read-out if it cannot.
+
+    The members are WordNet IDs, so that no output is taken for one of ImageNet's classes by its number alone.
+    """
+    from cache_tool.models.classes import imagenet
+
+    members = [tuple(imagenet().synonyms[label][0] for label in labels) for labels in LABELS]
+    try:
+        model = model.deciding(categories=dict(zip(CATEGORIES, members, strict=True)))
+    except InputError:
+        _ = model.readout  # A read-out that is at fault, and not just of other classes, is refused here.
+        model = model.changed(readout=None)
+    return model.changed(preprocessing=model.preprocessing.uncropped)  # As in the published figures.
