@@ -14,6 +14,7 @@ from cache_tool.models.classes import Classes, named_classes
 from cache_tool.models.outputs import EMBEDDING, PROBABILITIES, SIGMOIDS, Output
 from cache_tool.models.taps import Tap, Tapped
 from cache_tool.models.tracing import tensors_in
+from cache_tool.networks.layers import Head
 from cache_tool.networks.normalised import Declared, Normalised
 
 PROTOTYPE_MARGIN = 8.0  # The logit by which an image at a prototype beats another one at the mean distance.
@@ -113,7 +114,7 @@ class Scorer(Tapped):
         head, calls = self.output.head, list[tuple[Tensor, Tensor]]()
 
         def keep(layer: nn.Module, given: Any, made: Tensor) -> None:
-            calls.append((_pooled(given[0], isinstance(layer, nn.Conv2d)), made.clone()))
+            calls.append((_pooled(given[0], isinstance(layer, nn.Conv2d | Head)), made.clone()))
 
         if head is None:
             returned = self.network(images)
