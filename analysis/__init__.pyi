@@ -5,7 +5,7 @@ from .methods.evidence.command import evidence as evidence
 from .methods.evidence.mapping import map_evidence as map_evidence
 from .methods.mirc.command import mirc as mirc
 from .methods.mirc.search import Mirc as Mirc
-from .methods.mirc.searcher import find_mircs as find_mircs
+from .methods.mirc.search import find_mircs as find_mircs
 from .methods.reliance.command import reliance as reliance
 from .methods.reliance.in_memory import measure_reliance as measure_reliance
 from .methods.rsa.command import rsa as rsa

@@ -8,9 +8,10 @@ import analysis
 import cache_tool
 import followup
 from cache_tool import CachetoolError
+from cache_tool.experiments.request import Request
 from cache_tool.networks.weights import seeded
 from tests.analysis.planted import plant_stripes, stripe_detector
-from tests.kit import centre_crops
+from tests.kit import TINY, centre_crops
 
 
 @pytest.fixture
@@ -158,3 +159,18 @@ def test_blank_pictures_and_outputs_that_are_not_finite_are_named(tmp_path):
 def test_options_that_cannot_apply_are_refused(trained, images, options, message):
     with pytest.raises(CachetoolError, match=message):
         analysis.evidence(trained, images / "down/00.png", dataset="tiny", **options)
+
+
+def test_a_base_scales_a_deep_image_as_its_dataset_did(workspace, tmp_path):
+    rng = np.random.default_rng(0)
+    for name, top in (("dim", 900), ("bright", 40_000)):
+        (tmp_path / "deep" / name).mkdir(parents=True)
+        for number in range(6):
+            Image.fromarray(rng.integers(0, top, (36, 36), np.uint16)).save(tmp_path / "deep" / name / f"{number}.png")
+    cache_tool.add_data(workspace, "deep", tmp_path / "deep", **TINY | {"epochs": 1, "resize": 36})
+    base, trial = cache_tool.load_base(cache_tool.train(workspace, "deep")), Request.of(workspace, "deep", [11]).trial
+    test = trial.images.open(workspace)
+    images = test.take([test.labels.index("dim")])
+    logits = base(torch.from_numpy(images.crops(trial.source.preprocessing)).permute(0, 3, 1, 2) / 255)[0]
+    (row,) = analysis.evidence(workspace, tmp_path / "deep" / images.paths[0], dataset="deep", class_="dim").rows
+    assert row["logit"] == pytest.approx(logits[1].item(), abs=1e-4)

@@ -11,8 +11,8 @@ import analysis
 import cache_tool
 import followup
 from analysis import find_mircs
-from analysis.methods.mirc import levels
-from analysis.methods.mirc.clustering import nearest_members
+from analysis.methods.mirc import sampling
+from analysis.methods.mirc.sampling import nearest_members
 from analysis.methods.mirc.search import search
 from analysis.methods.mirc.summary import summarise
 from cache_tool import CachetoolError
@@ -142,7 +142,7 @@ def test_clusters_show_their_nearest_members_from_distinct_images():
 
 @pytest.mark.parametrize("kind", ["base", "followup"])
 def test_a_long_search_freezes_a_base_and_finds_the_same_leaves(finished, images, monkeypatch, kind):
-    from analysis.methods.mirc import searcher as finding
+    from analysis.methods.mirc import search as finding
 
     frozen, freeze = [], finding.freeze
     monkeypatch.setattr(finding, "FREEZING_PIXELS", 3 * 32**2)
@@ -179,7 +179,7 @@ def test_mircs_under_a_networks_own_head_come_with_their_best_failing_child(work
     assert "fall-back" not in " ".join([*result.notes, result.read_json("exhibits.json")[0]["caption"]])
     blank = analysis.mirc(workspace, backbone=model, class_="0", **options)
     assert [blank.rows[0][key] for key in ("note", "level", "mircs")] == ["fall-back class", None, 0]
-    assert "fall-back" in blank.notes[-1] and "as 0: it answers 1, and gives that class" in blank.notes[-2]
+    assert "fall-back" in blank.notes[-1] and "and it answers 1." in blank.notes[-2]
 
 
 def stored_mircs(result):
@@ -218,7 +218,7 @@ def test_with_no_dataset_a_crop_counts_only_from_the_least_probability_on(worksp
     assert {leaf[:2] for leaf in leaves} == plain_leaves(Faint(), dotted(28, 28), 1)
     unsure = analysis.mirc(workspace, min_probability=0.9, **options)
     assert (unsure.rows[0]["note"], unsure.rows[0]["mircs"]) == ("too unsure", 0)
-    assert "gives that class 60.0%, which is under `min_probability` 0.9" in unsure.notes[-1]
+    assert "gives that class 60.0%, and `min_probability` is 0.9" in unsure.notes[-1]
 
 
 def test_a_multi_label_class_is_recognised_by_its_own_sigmoid():
@@ -251,15 +251,17 @@ def test_a_headless_encoder_gets_a_read_out_that_is_named(workspace, images, pla
     assert "prototypes (" in result.read_json("exhibits.json")[0]["caption"]
 
 
-def test_a_job_freezes_its_model_once_and_the_base_still_skips_repeats(trained, monkeypatch):
-    scorers, deepest_levels = [], levels.deepest_levels
+def test_a_job_freezes_its_model_once_with_a_base_that_skips_repeats_and_pools_its_map(trained, monkeypatch):
+    scorers, deepest_levels = [], sampling.deepest_levels
     monkeypatch.setattr("analysis.methods.mirc.steps.IMAGES_PER_PART", 1)
     monkeypatch.setattr(
-        levels, "deepest_levels", lambda s, *given: scorers.append(s.scorer) or deepest_levels(s, *given)
+        sampling, "deepest_levels", lambda s, *given: scorers.append(s.scorer) or deepest_levels(s, *given)
     )
     analysis.mirc(trained, "tiny", erf=11, models="base", limit=3, max_boxes=50)
     assert (len(scorers), len(set(scorers))) == (3, 1)
     assert type(scorers[0].network.model.map).forward is Trunk.infer
+    image, base = dotted()[None], cache_tool.load_base(cache_tool.train(trained, "tiny"))
+    assert torch.allclose(scorers[0](image)[0], base.forward_features(image).mean((2, 3)), atol=1e-4)
 
 
 def test_the_warning_about_a_fall_back_class_needs_a_recognised_image_of_it():

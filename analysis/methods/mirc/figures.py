@@ -73,6 +73,10 @@ def _box(row: Row, prefix: str = "") -> list[int]:
     return [row[prefix + side] for side in SIDES]
 
 
+def _sure(probability: float) -> str:
+    return f"{int(100 * probability)}% sure"  # Rounded down, or a crop just under the least one would seem to reach it.
+
+
 def _veiled(picture: np.ndarray, mircs: Rows, above: str, below: str) -> Tile:
     """The image, with all but the MIRCs faint."""
     shown = (0.45 * picture + 0.55 * 215).astype(np.uint8) if mircs else picture
@@ -83,7 +87,7 @@ def _veiled(picture: np.ndarray, mircs: Rows, above: str, below: str) -> Tile:
 
 def _enlarged(picture: np.ndarray, row: Row, prefix: str, title: str, colour: str) -> Tile:
     crop = Image.fromarray(patch(picture, _box(row, prefix)))
-    below = f"{crop.width} px, {row[prefix + 'probability']:.0%} sure"
+    below = f"{crop.width} px, {_sure(row[prefix + 'probability'])}"
     return Tile(np.asarray(crop.resize((128, 128), Image.Resampling.BILINEAR)), title, below, colour)
 
 
@@ -92,7 +96,7 @@ def gallery(pictured: Sequence[tuple[Row, np.ndarray]]) -> Drawing:
     lines: dict[str, list[Tile]] = {}
     for cell, picture in pictured:
         line = lines.setdefault(cell["source"], [])
-        below = cell["note"] or f"level {cell['level']}, {cell['probability']:.0%} sure"
+        below = cell["note"] or f"level {cell['level']}, {_sure(cell['probability'])}"
         line.append(_veiled(picture, [] if cell["note"] else [cell], wrapped(cell["class"]) * (len(lines) == 1), below))
     title = f"{_TITLES[pictured[0][0]['model']]}: the smallest patch still recognised"
     return tiles([(short(source.rpartition("/")[2], 16), line) for source, line in lines.items()], (1.08, 1.45), title)
@@ -113,7 +117,7 @@ def pairs(cells: Rows, pictures: Sequence[np.ndarray], mircs: Sequence[Rows]) ->
     lines = []
     for cell, picture, chosen in zip(cells, pictures, map(_apart, mircs), strict=True):
         outcome = cell["note"] or "search cut short" * cell["truncated"]
-        below = f"whole, {cell['whole_probability']:.0%} sure\n{outcome}".strip()
+        below = f"whole, {_sure(cell['whole_probability'])}\n{outcome}".strip()
         line = [_veiled(picture, chosen, wrapped(cell["class"]), below)]
         for row in chosen:
             line.append(_enlarged(picture, row, "", "recognised", _RECOGNISED))

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 
 from analysis.methods.mirc import figures
-from analysis.methods.mirc.search import Leaves, Mirc, Rule
-from analysis.methods.mirc.searcher import Searcher
-from analysis.methods.single_image import Glance, glance_at
+from analysis.methods.mirc.search import Leaves, Mirc, Searcher
+from analysis.methods.single_image import glance_at
 from cache_tool.images.images import Images
 from cache_tool.models.model import Model
 from cache_tool.results.result import Exhibit, Result
@@ -25,40 +24,23 @@ def leaf_row(leaf: Mirc) -> Row:
     return {"level": leaf.level, "probability": leaf.probability, **dict(zip(figures.SIDES, leaf.box, strict=True))}
 
 
-def shown_mircs(picture: np.ndarray, leaves: Leaves) -> list[Row]:
-    """The MIRCs that are more than one plain colour, each with its best failing child."""
-    rows = []
-    for leaf in leaves:
+def findings(picture: np.ndarray, leaves: Leaves, fallback: bool, why: str = "misclassified") -> tuple[list[Row], Row]:
+    """The MIRCs that show something, and the columns of the best or a note. ``why`` is for an unrecognised image."""
+    mircs = []
+    for leaf in () if fallback else leaves:
         if np.ptp(figures.patch(picture, leaf.box), axis=(0, 1)).max() > BLANK:
             child = leaves.failing.get(leaf)
             failing = {f"child_{key}": value for key, value in leaf_row(child).items()} if child else {}
-            rows.append(leaf_row(leaf) | failing | {"gap": child and leaf.probability - child.probability})
-    return rows
-
-
-def best_finding(mircs: Rows, leaves: Leaves, fallback: bool, unrecognised: str = "misclassified") -> Row:
-    """The columns of the first of the ``shown_mircs``, or a note on why there is none."""
-    if mircs:
-        best = {key: value for key, value in mircs[0].items() if not key.startswith("child")}
-        return best | {"truncated": leaves.truncated, "note": None}
-    why = "cut short" if leaves.truncated else "only blank patches" if leaves else unrecognised
-    return {"level": None, "truncated": leaves.truncated, "note": "fall-back class" if fallback else why}
+            mircs.append(leaf_row(leaf) | failing | {"gap": child and leaf.probability - child.probability})
+    best = {key: value for key, value in mircs[0].items() if not key.startswith("child")} if mircs else {"level": None}
+    why = (
+        "fall-back class" if fallback else "cut short" if leaves.truncated else "only blank patches" if leaves else why
+    )
+    return mircs, {"fallback": fallback} | best | {"truncated": leaves.truncated, "note": None if mircs else why}
 
 
 def remarks(cells: Rows) -> list[str]:
     return [remark for key, remark in _REMARKS.items() if any(cell[key] for cell in cells)]
-
-
-def _recognises(rule: Rule, logits: torch.Tensor, label: int) -> bool:
-    return bool(rule.judge(logits.view(1, -1), torch.tensor([label])) >= 0)
-
-
-def _why_not(rule: Rule, glance: Glance) -> tuple[str, str]:
-    """A word and a clause on why the whole image is not recognised."""
-    chance = f"gives that class {glance.probability:.1%}"
-    if _recognises(rule._replace(min_probability=0), glance.logits, glance.label):
-        return "too unsure", f"it {chance}, which is under --min-probability {rule.min_probability:g}"
-    return "misclassified", f"it answers {glance.predicted}, and {chance}"
 
 
 def explain(
@@ -70,21 +52,21 @@ def explain(
     for condition, model in models:
         searcher, kind = Searcher(model, min_probability), model.classifier.kind
         glance = glance_at(image, model, searcher.logits, class_)
-        name, failure = model.classes[glance.label], ""
+        name, label, rule = model.classes[glance.label], torch.tensor([glance.label]), searcher.rule
+        chosen = bool(rule._replace(min_probability=0).judge(glance.logits[None], label) >= 0)
+        fallback, leaves = bool(rule.judge(searcher.blank_logits(glance.pixels), label) >= 0), Leaves()
         notes += glance.notes
-        if not _recognises(searcher.rule, glance.logits, glance.label):
-            failure, reason = _why_not(searcher.rule, glance)
-            who = f"{model.name} {condition}".strip()
-            notes.append(f"{who} does not recognise the whole of {image.name} as {name}: {reason}.")
-        leaves, fallback = Leaves(), _recognises(searcher.rule, searcher.blank_logits(glance.pixels), glance.label)
-        if not fallback and not failure:
-            (leaves,) = searcher.leaves(glance.pixels, [glance.label], image.paths, bound=max_boxes)
-        mircs = shown_mircs(glance.picture, leaves)
+        if not chosen or glance.probability < min_probability:
+            cause = f"--min-probability is {min_probability:g}" if chosen else f"it answers {glance.predicted}"
+            who, chance = f"{model.name} {condition}".strip(), f"it gives that class {glance.probability:.1%}"
+            notes.append(f"{who} does not recognise the whole of {image.name} as {name}: {chance}, and {cause}.")
+        elif not fallback:
+            _, (leaves,) = searcher.leaves(image, [glance.label], bound=max_boxes)
+        mircs, best = findings(glance.picture, leaves, fallback, "too unsure" if chosen else "misclassified")
         gaps = [row["gap"] for row in mircs if row["gap"] is not None]
         about = {"source": model.name, "model": condition or ("own head" if kind == "head" else f"{kind} read-out")}
-        cell = about | {"readout": kind, "class": name, "whole_probability": glance.probability, "fallback": fallback}
-        cell |= {"mircs": len(mircs), "mean_gap": float(np.mean(gaps)) if gaps else None}
-        cells.append(cell | best_finding(mircs, leaves, fallback, failure))
+        cell = about | {"readout": kind, "class": name, "whole_probability": glance.probability}
+        cells.append(cell | {"mircs": len(mircs), "mean_gap": float(np.mean(gaps)) if gaps else None} | best)
         pictures.append(glance.picture)
         tables.append([about | row for row in mircs])
     floor = [f"A crop is recognised only from a probability of {min_probability:g} on."] * (min_probability > 0)

@@ -1,21 +1,31 @@
-"""The search for minimal recognisable configurations, on any classifier."""
+"""The search for minimal recognisable configurations, on a ``Model`` or on any classifier."""
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from itertools import groupby, islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
-from cache_tool.errors import InputError
+from cache_tool.errors import InputError, in_range
+from cache_tool.images.images import Images
+from cache_tool.models.model import Model
+from cache_tool.networks.base import BaseNet
+from cache_tool.networks.devices import Shrinking, computing, inference_batch, to_images
+from cache_tool.networks.float32 import true_float32
+from cache_tool.networks.freezing import freeze, probe
+from cache_tool.networks.layers import Trunk
 
 LEVELS = 10
 Box = tuple[int, int, int, int]  # Left, top, right, bottom.
 Node = tuple[int, Box]  # Level and box.
 Classifier = Callable[[Tensor], Tensor]
 WRONG = -2.0  # It is added to the probability on a patch that is not recognised.
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks")  # Private to torch. Without them, no model is frozen.
+FREEZING_PIXELS = 24 * 224**2  # Freezing takes about as long as it would have saved on so many.
 
 
 class Mirc(NamedTuple):
@@ -57,9 +67,6 @@ class Rule(NamedTuple):
         chances = (logits.sigmoid() if self.multi_label else logits.softmax(1)).gather(1, labels[:, None])[:, 0]
         chosen = chances >= 0.5 if self.multi_label else logits.argmax(1) == labels
         return chances.double() + WRONG * ~(chosen & (chances >= self.min_probability))
-
-
-PAPER_RULE = Rule()
 
 
 def _walk(
@@ -130,7 +137,7 @@ def _classify(model: Classifier, asked: list[tuple[Tensor, int, Node]], batch: i
 def search(
     model: Classifier, images: Iterable[tuple[Tensor, int]], batch: int, *,
     every_leaf: bool = True, levels: int = LEVELS, bound: int | None = None,
-    rule: Rule = PAPER_RULE, names: Sequence[str] = (),
+    rule: Rule | None = None, names: Sequence[str] = (),
 ) -> Iterator[tuple[int, Leaves]]:  # fmt: skip
     """Search (image, label) pairs of one size together, and yield each one's place and leaves as it ends.
 
@@ -145,7 +152,7 @@ def search(
             active.append((place, image, label, walk, next(walk)))
         if not active:
             return
-        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch, rule))
+        answers = iter(_classify(model, [(s[1], s[2], node) for s in active for node in s[-1]], batch, rule or Rule()))
         previous, active = active, []
         for place, image, label, walk, asked in previous:
             if any(map(math.isnan, chances := list(islice(answers, len(asked))))):
@@ -154,3 +161,105 @@ def search(
                 active.append((place, image, label, walk, walk.send(chances)))
             except StopIteration as end:
                 yield place, end.value
+
+
+class Searcher:
+    """Finds MIRCs under one model, which it freezes once, in float32."""
+
+    def __init__(self, model: Model, min_probability: float = 0.0, batch: int | None = None) -> None:
+        self.model, self.rule = model, Rule(min_probability, model.classifier.multi_label)
+        self.scorer = model.freeze(model.scorer()).exact
+        with computing(model.device) as self.device:
+            self.batch = batch or inference_batch(self.device, max(model.preprocessing.size, 64))
+        self.logits = Shrinking(lambda images: self.scorer(images)[1], self.batch, model.paired)
+
+    def leaves(self, images: Images, labels: Sequence[int] = (), **options: Any) -> tuple[np.ndarray, list[Leaves]]:
+        """The images' (N, size, size, 3) crops, and their MIRCs, by default for their own labels."""
+        model, names = self.model, [f"{path} in {self.model.name}" for path in images.paths]
+        pixels = model.sees(images).crops(model.preprocessing)
+        wholes = (to_images(picture[None], self.device)[0] for picture in pixels)
+        pairs = zip(wholes, labels or map(model.classes.index, images.labels), strict=True)
+        with computing(model.device):
+            ended = dict(search(self.logits, pairs, self.batch, rule=self.rule, names=names, **options))
+        return pixels, [ended[place] for place in range(len(images))]
+
+    def blank_logits(self, pixels: np.ndarray) -> Tensor:
+        """The logits of each image when it is replaced by its median colour, and so shows nothing."""
+        colours = np.median(pixels, axis=(1, 2), keepdims=True).astype(pixels.dtype)
+        with computing(self.model.device):
+            return self.logits(to_images(np.broadcast_to(colours, pixels.shape).copy(), self.device)).cpu()
+
+
+def _frozen_in_time(model: nn.Module) -> Classifier:
+    """The model, with its base frozen once the search has lasted long enough to repay that.
+
+    A model that is not ours, or that has hooks, may count on being the one that runs.
+    """
+    parts = list(model.children()) if type(model) in (BaseNet, nn.Sequential) else []
+    hooked = any(getattr(layer, name, True) for layer in model.modules() for name in _HOOKS)
+    if hooked or not parts or not isinstance(parts[0], Trunk):
+        return model
+    pixels, current = 0, model
+
+    def classify(images: Tensor) -> Tensor:
+        nonlocal pixels, current
+        pixels += images[:, 0].numel()
+        if current is model and pixels > FREEZING_PIXELS:
+            current = nn.Sequential(freeze(parts[0], probe(images[:1].shape).to(images)), *parts[1:])
+        return current(images)
+
+    return classify
+
+
+def find_mircs(
+    model: nn.Module | Model, image: Any, label: int | str, *,
+    levels: int = LEVELS, max_boxes: int | None = None, batch: int | None = None,
+) -> Leaves:  # fmt: skip
+    """Find every MIRC of one image: each patch that is classified rightly, and has no such child.
+
+    Args:
+        model: Any classifier, which runs in eval mode on its own device, or a ``Model`` from ``open_model``.
+        image: For a module, a float (C, H, W) tensor or array as it takes it. A ``Model`` takes any one image, and
+            the boxes are in the pixels of its preprocessed input.
+        label: The class to recognise, by number. A ``Model`` also takes its name.
+        levels: The deepest level. A right patch there counts as a MIRC.
+        max_boxes: The most crops to try. Each distinct one is tried once, which at 224 px is under 80,000.
+        batch: The crops in one forward pass.
+
+    Returns:
+        A list of ``Mirc``, the deepest and most confident first. It is empty if the whole image is misclassified.
+        Its ``truncated`` says whether ``max_boxes`` ended the search, and its ``failing`` maps each MIRC to its
+        most nearly recognised child.
+
+    Example:
+        >>> model, image = cache_tool.BaseNet(11, 3, 0.125).eval(), torch.rand(3, 32, 32)
+        >>> leaves = analysis.find_mircs(model, image, int(model(image[None]).argmax()), levels=2)
+        >>> leaves[0].level <= 2, leaves.truncated
+        (True, False)
+    """
+    in_range("levels", levels, 0, 20)
+    in_range("batch", batch or 1, 1, 10**5)
+    in_range("max_boxes", 1 if max_boxes is None else max_boxes, 1, 10**9)
+    label = label if isinstance(label, str) else int(label)
+    if isinstance(model, Model):
+        images, labels = model.gather_one(image), [model.classes.output(label, "--label")]
+        return Searcher(model, batch=batch).leaves(images, labels, levels=levels, bound=max_boxes)[1][0]
+    if not isinstance(model, nn.Module) or not isinstance(image, Tensor | np.ndarray):
+        raise InputError("Give a module with a tensor or an array, or else a Model from `open_model` with any image.")
+    in_range("label", label, 0, 10**6)
+    image = torch.as_tensor(image)
+    if image.ndim != 3 or not image.is_floating_point():
+        raise InputError(
+            f"The image must be a float (C, H, W) tensor in [0, 1], not {image.dtype} {tuple(image.shape)}."
+        )
+    modes = {layer: layer.training for layer in model.modules()}
+    image = image.to(next((tensor for tensor in model.parameters()), image.float()))
+    batch = batch or inference_batch(image.device, max(*image.shape[1:], 64))
+    try:
+        with true_float32():
+            classifier = Shrinking(_frozen_in_time(model.eval()))
+            ((_, leaves),) = search(classifier, [(image, int(label))], batch, levels=levels, bound=max_boxes)
+    finally:
+        for layer, mode in modes.items():
+            layer.training = mode
+    return leaves

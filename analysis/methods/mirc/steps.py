@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from analysis.methods.evidence.steps import ImageResult
 from cache_tool.artifacts.artifact import Summary
@@ -15,11 +15,9 @@ from cache_tool.cache.steps import Trial
 from cache_tool.data.scanning import INDEX
 from cache_tool.experiments.networks import Network
 from cache_tool.experiments.trials import TrialsResult, by_source
+from cache_tool.images.images import Images
 from cache_tool.system.files import write_json
 from followup.steps import condition_step, fit_notes_of
-
-if TYPE_CHECKING:
-    from cache_tool.images.images import Images
 
 MODELS = ("base", "spatial", "scrambled")
 MAX_BOXES = 2000  # For one image, where all of its leaves are wanted.
@@ -69,21 +67,21 @@ class Depths(Step):
     def cost(self) -> Cost:
         return Cost(_work(self.trial, TYPICAL_BOXES * self.images), 300 * self.images)
 
-    def _search(self, images: "Images", rows: list[int], job: Job) -> Summary:
-        from analysis.methods.mirc.levels import deepest_levels
-        from analysis.methods.mirc.searcher import Searcher
+    def _search(self, images: Images, job: Job) -> Summary:
+        from analysis.methods.mirc.sampling import deepest_levels
+        from analysis.methods.mirc.search import Searcher
 
         searcher = job.once(self.id, lambda: Searcher(network_of(self.trial, self.model).open(job)))
-        return {"rows": deepest_levels(searcher, images, rows)}
+        return {"rows": deepest_levels(searcher, images)}
 
     def build(self, job: Job) -> Summary:
-        from analysis.methods.mirc.levels import sample_order
+        from analysis.methods.mirc.sampling import sample_order
 
         test = self.trial.images.open(job.workspace)
         order = sample_order(test)[: self.images]
-        spans = {str(start): order[start : start + IMAGES_PER_PART] for start in range(0, len(order), IMAGES_PER_PART)}
-        parts = {name: partial(self._search, test.take(span), span) for name, span in spans.items()}
-        rows = [row for part in job.spread(f"MIRCs of {self.title}", parts) for row in part["rows"]]
+        parts = {str(start): partial(self._search, piece) for start, piece in test.take(order).pieces(IMAGES_PER_PART)}
+        levels = (row for part in job.spread(f"MIRCs of {self.title}", parts) for row in part["rows"])
+        rows = [{"row": row} | level for level, row in zip(levels, order, strict=True)]
         write_json(job.folder / LEVELS_FILE, rows)
         ((fallback, _),) = Counter(row["blank"] for row in rows).most_common(1)
         return {"fallback": fallback, "boxes": sum(row["boxes"] for row in rows)}
@@ -119,8 +117,8 @@ class Clusters(Step):
         return Cost(4 + _work(self.trial, min(self.max_boxes, 3 * TYPICAL_BOXES) * images))
 
     def compute(self, job: Job) -> Summary:
-        from analysis.methods.mirc.clustering import cluster_class
-        from analysis.methods.mirc.searcher import Searcher
+        from analysis.methods.mirc.sampling import cluster_class
+        from analysis.methods.mirc.search import Searcher
 
         searcher, test = Searcher(network_of(self.trial, "base").open(job)), self.trial.images.open(job.workspace)
         return cluster_class(searcher, test, self.label, CLUSTER_IMAGES, self.max_boxes)

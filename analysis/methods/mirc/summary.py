@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 import numpy as np
 
 from analysis.methods.mirc import figures
-from analysis.methods.mirc.findings import best_finding, remarks, shown_mircs
-from analysis.methods.mirc.search import LEVELS
-from analysis.methods.mirc.searcher import Searcher
+from analysis.methods.mirc.findings import findings, remarks
+from analysis.methods.mirc.search import LEVELS, Searcher
 from cache_tool.images.images import Images
 from cache_tool.models.measured import picture_ids, picture_notes
 from cache_tool.models.model import Model
@@ -31,15 +30,14 @@ def _model_row(right: list[Row]) -> Row:
 
 def _histogram(by_seed: list[list[Row]]) -> list[Row]:
     """Each level's share of the correctly classified images: its mean and spread over seeds."""
-    rows = []
-    for level in range(LEVELS + 1):
-        at_level = [[row for row in right if row["level"] == level] for right in by_seed]
-        totals = [max(1, len(right)) for right in by_seed]
-        shares = np.divide([len(some) for some in at_level], totals)
-        fallback = np.divide([sum(row["fallback"] for row in some) for some in at_level], totals)
-        sd = shares.std(ddof=1) if len(shares) > 1 else None
-        rows.append({"level": level, "share": shares.mean(), "sd": sd, "fallback_share": fallback.mean()})
-    return rows
+    shares = np.zeros((2, len(by_seed), LEVELS + 1))  # Of all classes, and of the fall-back class.
+    for seed, right in enumerate(by_seed):
+        for row in right:
+            shares[: 1 + row["fallback"], seed, row["level"]] += 1
+        shares[:, seed] /= max(1, len(right))
+    sds = shares[0].std(0, ddof=1).tolist() if len(by_seed) > 1 else [None] * (LEVELS + 1)
+    means, fallbacks = shares.mean(1).tolist()
+    return [{"level": n, "share": means[n], "sd": sds[n], "fallback_share": fallbacks[n]} for n in range(LEVELS + 1)]
 
 
 def _caption(rows: Rows) -> str:
@@ -68,12 +66,10 @@ def _galleries(
     galleries: dict[str, list[tuple[Row, np.ndarray]]] = {}
     for condition, model, test in shown if chosen else ():
         images = test.take(list(chosen.values()))
-        pixels, labels = images.crops(model.preprocessing), list(map(model.classes.index, chosen))
-        searches = Searcher(model).leaves(pixels, labels, images.paths, bound=max_boxes)
+        pixels, searches = Searcher(model).leaves(images, bound=max_boxes)
         for name, path, picture, leaves in zip(chosen, images.paths, pixels, searches, strict=True):
-            fallback = name == fallbacks[model.name, condition]
-            cell = {"source": model.name, "model": condition, "image": path, "class": name, "fallback": fallback}
-            cell |= best_finding([] if fallback else shown_mircs(picture, leaves), leaves, fallback)
+            _, best = findings(picture, leaves, name == fallbacks[model.name, condition])
+            cell = {"source": model.name, "model": condition, "image": path, "class": name} | best
             galleries.setdefault(condition, []).append((cell, picture))
     for condition, pictured in galleries.items():
         cells = [cell for cell, _ in pictured]

@@ -1,18 +1,36 @@
-"""What a class's MIRCs have in common: k-means on their pooled features (the paper's Figure A.3)."""
+"""Searching a test split: each image's deepest level, and k-means on a class's MIRCs (the paper's Figure A.3)."""
 
 import numpy as np
 from sklearn.cluster import KMeans
 
 from analysis.methods.mirc.findings import leaf_row
-from analysis.methods.mirc.levels import sample_order
-from analysis.methods.mirc.search import enlarge
-from analysis.methods.mirc.searcher import Searcher
+from analysis.methods.mirc.search import Searcher, enlarge
 from cache_tool.images.images import Images
 from cache_tool.networks.devices import Shrinking, computing, to_images
 from cache_tool.networks.positions import pool
 from cache_tool.tables import Row
 
 CLUSTERS, SHOWN = 5, 8
+
+
+def sample_order(test: Images) -> list[int]:
+    """The test rows in a seeded order, of which any start has the classes in proportion."""
+    shuffled = np.random.default_rng(0).permutation(len(test))
+    labels, rank = np.array(test.labels)[shuffled], np.empty(len(test))
+    for label in np.unique(labels):
+        members = labels == label
+        rank[members] = np.arange(members.sum()) / members.sum()
+    return shuffled[np.argsort(rank, kind="stable")].tolist()
+
+
+def deepest_levels(searcher: Searcher, images: Images) -> list[Row]:
+    """Each image's deepest level, which is None if it is misclassified, and the class of its blank."""
+    pixels, searches = searcher.leaves(images, every_leaf=False)
+    labels, blanks = map(searcher.model.classes.index, images.labels), searcher.blank_logits(pixels).argmax(1).tolist()
+    return [
+        {"label": label, "level": leaves[0].level if leaves else None, "boxes": leaves.boxes, "blank": blank}
+        for label, leaves, blank in zip(labels, searches, blanks, strict=True)
+    ]
 
 
 def nearest_members(features: np.ndarray, owners: np.ndarray) -> list[tuple[int, list[int]]]:
@@ -30,8 +48,7 @@ def cluster_class(searcher: Searcher, test: Images, label: int, most: int, max_b
     """The clusters in the ``most`` first test images of a class, for a source under its classifier."""
     model, name = searcher.model, searcher.model.classes[label]
     images = test.take([row for row in sample_order(test) if test.labels[row] == name][:most])
-    pixels = images.crops(model.preprocessing)
-    searches = searcher.leaves(pixels, [label] * len(images), images.paths, bound=max_boxes)
+    pixels, searches = searcher.leaves(images, bound=max_boxes)
     mircs = [(place, leaf) for place, leaves in enumerate(searches) for leaf in leaves]
     rows: list[Row] = []
     if mircs:
