@@ -92,10 +92,13 @@ def refuse_training_options(options: Mapping[str, Any], needed: str) -> None:
 
 
 def describe_inputs(workspace: Workspace, networks: Sequence[Network]) -> str:
-    """Which pixels each pretrained network gets."""
-    pretrained = [network for network in networks if isinstance(network.weights, Pretrained)]
-    lines = (network.weights.describe_input(workspace, network.preprocessing) for network in pretrained)  # type: ignore[call-arg]
-    return "\n".join(dict.fromkeys(lines))
+    """Which pixels each pretrained network gets. Networks that get the same share a line."""
+    labels: dict[str, dict[str, None]] = {}
+    for network in networks:
+        if isinstance(network.weights, Pretrained):
+            pixels = network.weights.describe_input(workspace, network.preprocessing).partition(": ")[2]
+            labels.setdefault(pixels, {})[network.label] = None
+    return "\n".join(f"Input of {', '.join(names)}: {pixels}" for pixels, names in labels.items())
 
 
 def build_for(workspace: Workspace, networks: Sequence[Network], step: Step, options: Mapping[str, Any]) -> Artifact:

@@ -19,12 +19,13 @@ from analysis.methods.reliance.changes import Changes
 from analysis.methods.reliance.summary import summarise
 from analysis.reporting.reproducing import command_for
 from cache_tool import InputError
+from cache_tool.cli.commands import app
 from cache_tool.data.subsets import sample_rows
 from cache_tool.images.images import Images
 from cache_tool.models import loop
 from cache_tool.models.measured import Measured
 from cache_tool.naming import path_names, told_apart, with_names
-from tests.kit import picture, run, small_cnn
+from tests.kit import picture, small_cnn
 
 CLASSES = ["a", "b", "c"]
 RAW = {"size": 16, "mean": 0, "std": 1, "fit": "squash"}
@@ -132,7 +133,7 @@ def test_only_added_images_are_run_and_a_new_name_runs_none(workspace, tmp_path,
     assert result.rows == [pytest.approx(row, abs=1e-4) for row in fresh.rows]
 
 
-def test_checkpoints_and_sets_keep_their_names_and_are_paired_only_on_the_same_images(workspace, tmp_path):
+def test_checkpoints_and_sets_keep_their_names_and_are_paired_only_on_the_same_images(workspace, tmp_path, capsys):
     sets = [folder_of(tmp_path / name / "test", pictures(seed=seed)) for seed, name in enumerate(("x", "y=1,2"))]
     for seed, name in enumerate(("epoch=0", "last")):
         torch.save(network(seed).state_dict(), tmp_path / f"{name}.pt")
@@ -150,8 +151,11 @@ def test_checkpoints_and_sets_keep_their_names_and_are_paired_only_on_the_same_i
     assert {row["count"] for row in result.rows} == {12} and (result.path / "differences.csv").exists()
     words = shlex.split(command_for(result))
     assert words[words.index("--weights") + 1] == "epoch=0.pt,end=last.pt" and "--grid" not in words
-    printed = run(workspace, "reliance", *sets, *(f"--{name}={value}" for name, value in (options | RAW).items()))
-    assert result.notes[0] in printed.stdout and str(result.path) in printed.stdout, printed.stderr
+    flags = [f"--{name}={value}" for name, value in (options | RAW | {"workspace": workspace.path}).items()]
+    app(["reliance", *map(str, sets), *flags], standalone_mode=False)
+    printed = capsys.readouterr().out
+    assert result.notes[0] in printed and str(result.path) in printed
+    assert sum("of epoch=0 and end has no accuracy" in note for note in result.notes) == 1
 
 
 def test_names_that_would_be_shared_are_told_apart():

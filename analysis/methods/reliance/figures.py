@@ -17,7 +17,6 @@ from cache_tool.tables import Row, Rows, distinct
 MOST_CLASSES, MOST_CLASS_PANELS = 24, 5
 _AT_PIXELS = "Other changes"
 _GREY = "#999999"
-_LABELS = {"similarity": "Similarity to the intact embedding", "kappa": "Kappa", "agreement": "Agreement"}
 Line = tuple[str, str]  # A network and a set of images.
 
 
@@ -33,7 +32,7 @@ def _styles(rows: Rows, same_layers: bool) -> dict[Line, dict[str, Any]]:
     column, names = ("source", sources) if len(sources) > 1 else ("images", sets)
     looks = styles_apart(names)
     if len(names) > 8 or (len(sources) > 2 and same_layers and not COLOURS.keys() >= set(sources)):
-        shades = colormaps["viridis"](np.linspace(0.88, 0, len(names)))
+        shades = colormaps["viridis"](np.linspace(0.85, 0, len(names)))
         looks = {name: {"color": shade, "marker": "o"} for name, shade in zip(names, shades, strict=True)}
     styles = {}
     for row in rows:
@@ -44,7 +43,7 @@ def _styles(rows: Rows, same_layers: bool) -> dict[Line, dict[str, Any]]:
             turn = sets.index(images)
             style |= {"linestyle": ("-", "--", "-.")[turn % 3], "marker": "os^Dv"[turn % 5]}
         if row["one_answer"]:
-            style |= {"label": f"{style['label']} (one answer: no finding)", "alpha": 0.45, "linestyle": "--"}
+            style |= {"label": f"{style['label']} (one answer)", "linestyle": (0, (2, 2))}
         styles[source, images] = style
     return styles
 
@@ -67,15 +66,16 @@ def _panels(rows: Rows) -> dict[str, list[Row]]:
 def _line(axes: Axes, x: np.ndarray, rows: Rows, key: str, style: dict[str, Any], joined: np.ndarray) -> None:
     """One network on one set. The points that are ``joined`` make its curve."""
     unsound = np.array([row["note"] == CONTROL_COSTS for row in rows])
-    apart = style | {"linestyle": "none"}
-    for chosen, look in ((joined & ~unsound, style), (~joined & ~unsound, apart), (unsound, apart | {"marker": "x"})):
-        if chosen.any():
-            plot_intervals(axes, x[chosen], [rows[n] for n in np.flatnonzero(chosen)], key, 1, **look | {"label": None})
+    values, look = np.array([row[key] for row in rows]), style | {"label": None, "markersize": 3.8}
+    axes.plot(x, np.where(joined & ~unsound, values, np.nan), linewidth=1.2, **look)
+    if sound := [row for row in rows if row["note"] != CONTROL_COSTS]:
+        plot_intervals(axes, list(x[~unsound]), sound, key, 1, **look | {"linestyle": "none"})
+    axes.plot(x[unsound], values[unsound], "x", color=style["color"])
     if key == "similarity":
         controls = np.array([row["control"] for row in rows], float)
         at_pixels = np.array([row["layer"] == "pixels" for row in rows])
-        look = {"color": style["color"], "alpha": style.get("alpha", 0.8), "linestyle": ":", "linewidth": 0.9}
-        axes.vlines(x[at_pixels], controls[at_pixels], np.array([row[key] for row in rows])[at_pixels], **look)
+        look = {"color": style["color"], "linestyle": ":", "linewidth": 0.9}
+        axes.vlines(x[at_pixels], controls[at_pixels], values[at_pixels], **look)
         for chosen, size in ((at_pixels, 4.5), (~at_pixels, 3)):
             axes.plot(x[chosen], controls[chosen], marker=style["marker"], mfc="white", ms=size, zorder=1.9, **look)
 
@@ -89,7 +89,7 @@ def _name_ticks(axes: Axes, names: Sequence[str]) -> None:
         labels[place] = label * (not label.isdecimal() or place % -(-len(names) // 16) == 0)
     axes.set_xticks(range(len(names)), labels)
     for tick in axes.get_xticklabels():
-        if not tick.get_text().isdecimal() and (len(names) * max(map(len, labels)) > 26 or stem):
+        if not tick.get_text().isdecimal() and (len(labels) * max(map(len, labels)) > 30 or stem):
             tick.set(rotation=45, ha="right", rotation_mode="anchor")
     axes.set(xlim=(-0.4, len(names) - 0.6), xlabel=f"Layer ({short(stem)})" if stem else "Layer")
 
@@ -124,28 +124,29 @@ def curves(canvas: Canvas, rows: Rows, key: str) -> None:
     orders = {_layers([row for row in shown if row["source"] == source]) for source in distinct(shown, "source")}
     styles, panels = _styles(shown, len(orders) == 1), _panels(shown)
     layers = orders.pop() if len(orders) == 1 else None
-    down = -(-len(panels) // 4)
+    keys = list(styles.values())
+    if key == "similarity" and any(row["control"] is not None for row in shown):
+        keys.append({"label": "control", "color": "k", "marker": "o", "mfc": "white", "linestyle": ":", "lw": 0.9})
+    if any(row["note"] == CONTROL_COSTS for row in shown):
+        keys.append({"label": "control costs: no finding", "color": "k", "marker": "x", "linestyle": "none"})
+    down = -(-len(panels) // 3) if len(panels) != 4 else 2
     across = -(-len(panels) // down)
-    width = max(5.2, 0.6 + across * (2.9 if len(layers or ()) > 8 else 2.3))
-    grid = canvas.panels(down, across, width, 2.75 * down + 0.3 + 0.1 * len(styles), sharey=True)
+    width = {1: 4.6, 2: 6.8, 3: 8.2}[across] * (1.15 if len(layers or ()) > 8 else 1)
+    sizes = sorted((0.6 + 0.068 * len(look["label"]) for look in keys), reverse=True)  # In inches.
+    columns = max(1, int((np.cumsum(sizes) < width - 0.2).sum()))
+    grid = canvas.panels(down, across, width, 2.8 * down + 0.1 + 0.19 * -(-len(keys) // columns), sharey=True)
     for axes in grid.flat[len(panels) :]:
         axes.set_visible(False)
     for axes, (title, members) in zip(grid.flat, panels.items(), strict=False):
         axes.set_title(title)
         _panel(axes, members, key, styles, layers)
     for axes in grid[:, 0]:
-        axes.set_ylabel(_LABELS.get(key) or key.replace("_", " ").capitalize())
+        axes.set_ylabel(key.replace("_", " ").capitalize())
     lowest = min(min(row[f"{key}_low"], row["control"] or 0) for row in shown)
     grid[0, 0].set_ylim(max(-1, min(0, lowest)) - 0.03, 1.04)
-    keys = list(styles.values())
-    if key == "similarity" and any(row["control"] is not None for row in shown):
-        keys.append({"label": "control", "color": "k", "marker": "o", "mfc": "white", "linestyle": ":", "lw": 0.9})
-    if any(row["note"] == CONTROL_COSTS for row in shown):
-        keys.append({"label": "no finding: the control costs much", "color": "k", "marker": "x", "linestyle": "none"})
     for look in keys:
         grid[0, 0].plot([], [], **look)
-    letters = 7 + max(len(look["label"]) for look in keys)
-    canvas.legend(ncols=max(1, int(14 * width / letters)))
+    canvas.legend(ncols=columns, columnspacing=1.4)
 
 
 @drawing

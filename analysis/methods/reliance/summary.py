@@ -1,5 +1,6 @@
 """From what networks gave for sets of images to the result of ``reliance``: its tables, figures and notes."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -53,6 +54,19 @@ def _readouts(runs: Sequence[Run]) -> str:
         sources.setdefault(run.measured.facts["about"] or "none", {})[run.source] = None
     kinds = [about + f" for {listing(list(names))}" * (len(sources) > 1) for about, names in sources.items()]
     return f"Read-out: {'; '.join(kinds)}."
+
+
+def _shared_notes(runs: Sequence[Run]) -> list[str]:
+    """The notes on each network's layers and classes. One that holds for several networks stands once."""
+    sources: dict[tuple[str, ...], dict[str, None]] = {}
+    for run in runs:
+        for note in (*run.measured.facts["notes"], *run.truth[1]):
+            around = re.split(rf"(?:^|(?<= of )|(?<= in )){re.escape(run.source)}(?=[ ,:.])", note, maxsplit=1)
+            sources.setdefault(tuple(around), {})[run.source] = None
+    return [
+        (("each of " if around[0] else "Each of ") * (len(names) > 1) + listing(list(names))).join(around)
+        for around, names in sources.items()
+    ]
 
 
 def _rules(rows: Rows, compared: Rows) -> list[str]:
@@ -129,8 +143,7 @@ def summarise(
     finding, by_class = sentence(rows, compared), list(map(class_rows, runs))
     caveats = [*filter(None, (run.one_answer for run in runs)), *_rules(rows, compared), *remarks, *left_out]
     notes = [finding, *caveats, _readouts(runs)]
-    for run in runs:
-        notes += [*run.measured.facts["notes"], *run.truth[1], *picture_notes(run.images, run.measured.pictures)]
+    notes += _shared_notes(runs) + [note for run in runs for note in picture_notes(run.images, run.measured.pictures)]
     exhibits = _curves(runs, rows, finding, caveats)
     if compared:
         caption = f"Each network or set minus another, paired where the images are the same. {_readouts(runs)}"
