@@ -156,6 +156,19 @@ def test_a_backbones_layers_and_their_classifiers_share_one_pass(trained, images
         np.testing.assert_allclose(late[layer], scipy_rdm(values), atol=10 * FORWARD)
 
 
+def test_a_base_scales_16_bit_stimuli_as_its_dataset_did(workspace, tmp_path):
+    rng = np.random.default_rng(0)
+    for folder, brightest in (("deep/a", 4000), ("deep/b", 4000), ("dim", 1000)):
+        (tmp_path / folder).mkdir(parents=True)
+        for number in range(6):
+            Image.fromarray(rng.integers(0, brightest, (40, 40), np.uint16)).save(tmp_path / folder / f"{number}.png")
+    cache_tool.add_data(workspace, "deep", tmp_path / "deep", **TINY | {"epochs": 1})
+    rdms, names = stored(analysis.rsa(workspace, "deep", erf=11, stimuli=tmp_path / "dim", followups=False))
+    base = cache_tool.load_base(cache_tool.train(workspace, "deep"))
+    maps = base.forward_features(torch.stack([base.transform(tmp_path / "dim" / name) for name in names]))
+    np.testing.assert_allclose(rdms["erf11", "unit10"], scipy_rdm(maps), rtol=0.01, atol=1e-6)
+
+
 def test_without_h5py_only_the_hdf5_files_are_missing(trained, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     options = {"erf": 11, "followups": False, "per_class": 2}

@@ -130,8 +130,9 @@ class Rdms(Step):
     def group(self) -> str | None:
         """A backbone's layers come from one pass."""
         source = self.network.weights
-        shared = isinstance(source, Source) and not source.has_head
-        return f"{self.kind} {source.shared_pass} {self.stimuli.key}" if shared else None
+        if isinstance(source, Source) and not source.has_head:
+            return f"{self.kind} {source.shared_pass} {self.stimuli.key}"
+        return None
 
     def key_of(self, name: str) -> tuple[str, str]:
         """The source and the layer by which results call one of its RDMs."""

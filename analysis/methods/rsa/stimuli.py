@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from cache_tool.images.images import Images
-from cache_tool.tables import Rows
+from cache_tool.tables import Row, Rows
 
 
 def natural(name: str) -> list[Any]:
@@ -16,7 +16,7 @@ def natural(name: str) -> list[Any]:
 
 def own_stimuli(images: Images, listed: bool) -> Rows:
     """The name, class and row of each image. Those that were ``listed`` from a folder come in their natural order."""
-    rows = [
+    rows: list[Row] = [
         {"image": path, "class": label, "row": row}
         for row, (path, label) in enumerate(zip(images.paths, images.labels, strict=True))
     ]
