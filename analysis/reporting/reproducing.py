@@ -11,6 +11,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any
 
+from analysis.methods.classes.steps import MIN_F1
 from analysis.reporting.layout import COMMANDS
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.manifests import parts_of
@@ -75,8 +76,9 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
         case "Stimuli" if record.get("images", {}).get("type") == "ImageSet":
             return {"images": record["images"]}
         case "Similarity":
-            unused = ["method"] * (not record.get("references"))
-            return record | dict.fromkeys(unused + ["min_f1"] * (not getattr(_step(record), "contrasted", True)))
+            contrasted = getattr(_step(record), "contrasted", record.get("min_f1") != MIN_F1)
+            unused = ["method"] * (not record.get("references")) + ["min_f1"] * (not contrasted)
+            return record | dict.fromkeys(unused)
     return record
 
 
