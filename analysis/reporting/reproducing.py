@@ -18,6 +18,7 @@ from cache_tool.artifacts.manifests import parts_of
 from cache_tool.artifacts.records import RecordError, from_record
 from cache_tool.errors import as_typed
 from cache_tool.experiments.options import listed
+from cache_tool.models.choices import PROMPT
 from cache_tool.public import flag, is_positional
 
 # The fields that are not named after their option, as TYPE.FIELD or for every type. None is no option at all.
@@ -29,8 +30,7 @@ _OPTION_OF = {
     "Reliance.seed": "permutation_seed", "ShapeTests.seed": "permutation_seed", "Stimuli.classes": "sample_classes",
     "Stimuli.folder": "stimuli", "Stimuli.images": "stimuli", "Trial.followups": None,
     "NetworkEvaluation.images": "on", "NetworkEvaluation.table": "categories", "NetworkEvaluation.categories": None,
-    "Changes.changes": "change",
-    "Changes.seed": "permutation_seed", "Reliance.runs": None,
+    "Changes.changes": "change", "Changes.seed": "permutation_seed", "Reliance.runs": None,
 }  # fmt: skip
 
 
@@ -51,17 +51,26 @@ def _step(record: dict[str, Any]) -> Any:
         return from_record(record)
 
 
+def _typed_network(record: dict[str, Any]) -> dict[str, Any]:
+    """A text read-out is the default, and naming it would be refused for a network beside it that has none."""
+    typed: dict[str, Any] = {"classes": "FILE" * bool(record.get("classes"))}
+    typed |= {name: None for name, default in (("readout", "text"), ("prompt", PROMPT)) if record.get(name) == default}
+    if record.get("name") and (weights := record["weights"])["type"] == "Pretrained":
+        option = "weights" if weights["file"] else "backbone"
+        prefix = f"{record['name']}=" * (record["name"] != Path(weights["file"]).stem)
+        value = prefix + (Path(weights["file"]).name or _fields(weights)["backbone"])
+        typed["weights"] = weights | {"file": "", option: value}
+    return typed
+
+
 def _fields(record: dict[str, Any]) -> dict[str, Any]:
     """A record's fields, with those that are not stored as users type them put that way."""
     match record["type"]:
         case "Pretrained":
             return {"backbone": f"{record['library']}:{record['name']}".removeprefix("own:")} | record
-        case "Network" if record.get("name") and (weights := record["weights"])["type"] == "Pretrained":
-            option = "weights" if weights["file"] else "backbone"
-            typed = Path(weights["file"]).name or _fields(weights)["backbone"]
-            prefix = f"{record['name']}=" * (record["name"] != Path(weights["file"]).stem)
-            return record | {"weights": weights | {"file": "", option: prefix + typed}}
-        case "Reliance" if "names" in record:
+        case "Network":
+            return record | _typed_network(record)
+        case "Reliance" | "Evaluation" | "NetworkEvaluation" if "names" in record:
             pairs = zip(record["names"], record["images"], strict=True)
             sets = [images | {"name": f"{name}=" * (name != images["name"]) + images["name"]} for name, images in pairs]
             return record | {"images": sets}

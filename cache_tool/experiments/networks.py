@@ -38,6 +38,7 @@ class Network:
     examples: ImageSet | None = None
     categories: tuple[tuple[str, tuple[str | int, ...]], ...] = ()
     name: str = ""  # The user's, in place of that of its weights.
+    fit: str = ""  # As the user has asked for it. Only the command that repeats a result needs it.
 
     @classmethod
     def of(cls, trial: Trial, classifier: Step | None = None, name: str = "") -> "Network":

@@ -60,7 +60,7 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
         labels = path_names(file, suffix=False) if several else [step.label, f"{step.library}:{step.name}"]
         defaults.append([f"{name} {label}".lstrip() for label in labels])
         macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
-        networks.append(Network(step, preprocessing, macs / 100e9))
+        networks.append(Network(step, preprocessing, macs / 100e9, fit=options.get("fit") or ""))
     names = zip(networks, told_apart(given, defaults), strict=True)
     return tuple(network if name == network.label else replace(network, name=name) for network, name in names)
 

@@ -67,7 +67,9 @@ def read_table(path: Path, *, dataset: bool = True) -> Listing:
             value = row[name] = class_name(row.get(name, ""))
             if (first := spellings.setdefault((name, _loosely(value)), value)) != value:
                 raise InputError(f"{where}: the {name} {value!r} is also spelled {first!r}. Use one spelling.")
-        file = os.path.normpath(os.path.join(listing.root, os.path.expanduser(_whole(row["path"]).replace("\\", "/"))))
+        file = os.path.normpath(
+            os.path.join(listing.root, os.path.expanduser(whole_number(row["path"]).replace("\\", "/")))
+        )
         listed.append(
             (line, Entry(listing.relative(file), row["label"], role(row.get("split", "")) or "", row["group"]))
         )
@@ -95,12 +97,12 @@ def read_table(path: Path, *, dataset: bool = True) -> Listing:
     return listing
 
 
-def _whole(value: str) -> str:
+def whole_number(value: str) -> str:
     """A spreadsheet may write the number 7 as 7.0."""
     return re.sub(r"^(\d+)\.0+$", r"\1", value)
 
 
 def _loosely(value: str) -> str:
     """Spellings that are probably one value. Single letters keep their case, as in datasets of characters."""
-    value = _whole(" ".join(value.split()))
+    value = whole_number(" ".join(value.split()))
     return value if len(value) == 1 else value.casefold()

@@ -2,13 +2,15 @@
 
 import json
 import os
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
 from cache_tool.errors import InputError, one_of
-from cache_tool.images.listing import class_name
-from cache_tool.images.table import find_columns
+from cache_tool.images.listing import class_name, loosely
+from cache_tool.images.table import find_columns, whole_number
 from cache_tool.system.files import existing_file
 from cache_tool.tables import readings
 
@@ -47,7 +49,8 @@ def class_list(classes: Any) -> tuple[str, ...]:
         classes = _by_number(list(classes.items()), "--classes")
     if (not isinstance(classes, Sequence) and not hasattr(classes, "tolist")) or len(classes) < 2:
         raise InputError("--classes must be a file or a list, with the names of two classes or more.")
-    return tuple(class_name(str(name)) for name in classes)
+    # Keras' index of ImageNet has a WordNet ID and a word for each output.
+    return tuple(class_name(" ".join(map(str, name)) if isinstance(name, list) else str(name)) for name in classes)
 
 
 def _by_number(pairs: Sequence[Sequence[Any]], where: str) -> list[str]:
@@ -60,20 +63,51 @@ def _by_number(pairs: Sequence[Sequence[Any]], where: str) -> list[str]:
 
 
 def _read_classes(path: Path) -> Any:
-    """A JSON list or dictionary, one name on each line, or two columns of which one counts the outputs."""
+    """A JSON list or dictionary, one name on each line, or a table in which a column counts the outputs."""
     if path.suffix.lower() == ".json":
         try:
             return json.loads(path.read_bytes())
         except ValueError as error:
             raise InputError(f"--classes {path} is not JSON: {error}") from None
-    tables = [[[cell for cell in cells if cell] for _, cells in rows] for rows in readings(path)]
+    tables = [[cells for _, cells in rows if not _is_remark(cells)] for rows in readings(path)]
     for table in tables:
-        pairs = [cells for cells in table if len(cells) == 2 and any(map(str.isdecimal, cells))]
-        if len(pairs) > 1 and pairs == table[-len(pairs) :]:
-            return _by_number(pairs, f"--classes {path}")
-    names = [", ".join(cells).strip(";|") for cells in tables[0]]
+        start = next((row for row, cells in enumerate(table) if any(map(_is_number, cells))), len(table))
+        header, rows = table[start - 1] if start else [], table[start:]
+        columns = {place: cells for place, cells in enumerate(zip_longest(*rows, fillvalue="")) if any(cells)}
+        counters = [place for place, cells in columns.items() if all(map(_is_number, cells))]
+        if len(rows) > 1 and counters and max(len(columns), sum(map(bool, header))) > 1:
+            numbers = columns.pop(counters[0])
+            titled = [columns[place] for place in columns if "".join(header[place : place + 1]).casefold() in _TITLES]
+            if len(candidates := titled or list(columns.values())) != 1 or not all(candidates[0]):
+                raise InputError(f"--classes {path} needs one name beside each number, or one column headed name.")
+            return _by_number(list(zip(map(whole_number, numbers), candidates[0], strict=True)), f"--classes {path}")
+    names = [", ".join(filter(None, cells)).strip(";|") for cells in tables[0]]
     headers = [row for row, name in enumerate(names[:5]) if name.casefold() in _TITLES]
     return names[headers[0] + 1 :] if headers else names
+
+
+def _is_number(cell: str) -> bool:
+    return whole_number(cell).isdecimal()
+
+
+def _is_remark(cells: Sequence[str]) -> bool:
+    return cells[0].startswith(("```", "# "))
+
+
+def _read_categories(path: Path) -> dict[str, list[str]]:
+    columns, ((_, header), *rows) = find_columns(path, _HEADINGS, ("category", "class"))
+    categories, spellings = dict[str, list[str]](), dict[str, str]()
+    for line, cells in (row for row in rows if row[1] != header and not _is_remark(row[1])):
+        category, name = (class_name([*cells, *[""] * len(header)][columns[column]]) for column in _HEADINGS)
+        if not category or not name:
+            raise InputError(f"--categories {path}, line {line} needs both a category and a class.")
+        first = spellings.setdefault(loosely(unicodedata.normalize("NFKC", category)).rstrip("."), category)
+        if first != category:
+            raise InputError(
+                f"--categories {path}, line {line}: {category!r} is also spelled {first!r}. Use one spelling."
+            )
+        categories.setdefault(category, []).append(whole_number(name))
+    return categories
 
 
 def category_table(categories: Any) -> Categories:
@@ -81,13 +115,7 @@ def category_table(categories: Any) -> Categories:
     if categories is None:
         return {}
     if isinstance(categories, str | os.PathLike):
-        path, categories = existing_file("--categories", Path(categories)), {}
-        columns, ((_, header), *rows) = find_columns(path, _HEADINGS, ("category", "class"))
-        for line, cells in (row for row in rows if row[1] != header and not row[1][0].startswith("#")):
-            category, name = ([*cells, *[""] * len(header)][columns[column]] for column in _HEADINGS)
-            if not category or not name:
-                raise InputError(f"--categories {path}, line {line} needs both a category and a class.")
-            categories.setdefault(category, []).append(name)
+        categories = _read_categories(existing_file("--categories", Path(categories)))
     if not isinstance(categories, Mapping) or len(categories) < 2:
         raise InputError("--categories must be a CSV file or a dictionary, with two categories or more.")
     table = {}

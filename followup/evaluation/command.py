@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -71,8 +70,10 @@ def evaluate(
         refuse_training_options({**options, **of_datasets}, "--dataset")
         table, networks = category_table(categories), open_classifiers(workspace, options)
         sets = _open_sets(workspace, on, skip_unreadable)
-        labels = text_classes([label for images in sets for label in images.labels(workspace)], None)
-        step = NetworkEvaluation(networks, sets, tuple(table.items()), labels, _file_name(categories))
+        labels = text_classes([label for images in sets.values() for label in images.labels(workspace)], None)
+        step = NetworkEvaluation(
+            networks, tuple(sets.values()), tuple(sets), tuple(table.items()), labels, _file_name(categories)
+        )
         return build_for(workspace, networks, step, options)
 
     reason = "is for a --backbone with no --dataset. A dataset's networks have its classes"
@@ -86,7 +87,15 @@ def evaluate(
         return all(workspace.find(classifier_of(condition_step(trial, condition))) for trial in request.trials)
 
     chosen = chosen or tuple(filter(is_trained, CONDITIONS)) or USUAL
-    evaluation = Evaluation(request.trials, sets, chosen, repeats, tuple(matches.items()), _file_name(class_map))
+    evaluation = Evaluation(
+        request.trials,
+        tuple(sets.values()),
+        tuple(sets),
+        chosen,
+        repeats,
+        tuple(matches.items()),
+        _file_name(class_map),
+    )
     refuse_unused_settings(options, evaluation.parents)
     if not any(name.startswith("test-") for name in chosen):
         refuse_options({"repeats": repeats != REPEATS}, "needs a test- condition")
@@ -94,22 +103,22 @@ def evaluate(
 
 
 def _file_name(table: Any) -> str:
-    return Path(table).name if isinstance(table, str | os.PathLike) else ""
+    return Path(table).name if isinstance(table, str | os.PathLike) else "FILE" * bool(table)
 
 
-def _open_sets(workspace: Workspace, on: Any, skip_unreadable: bool, trained_on: str = "") -> tuple[ImageSet, ...]:
+def _open_sets(workspace: Workspace, on: Any, skip_unreadable: bool, trained_on: str = "") -> dict[str, ImageSet]:
     given = named_sets(on)
     opened = [open_images(workspace, images, skip_unreadable, trained_on) for _, images in given]
     names = set_names(given, [images.name for images in opened])
     for name, images in zip(names, opened, strict=True):
         if not any(images.labels(workspace)):
             raise InputError(f"--on {name} has no class folders or labels, so it can have no accuracy.")
-    return tuple(replace(images, name=name) for name, images in zip(names, opened, strict=True))
+    return dict(zip(names, opened, strict=True))
 
 
-def _matches(request: Request, sets: Sequence[ImageSet], class_map: Any) -> dict[str, int]:
+def _matches(request: Request, sets: Mapping[str, ImageSet], class_map: Any) -> dict[str, int]:
     """The dataset's label for each of the images' classes that has one. Every set must have such a class."""
-    labels = {images.name: sorted(set(images.labels(request.workspace)) - {""}) for images in sets}
+    labels = {name: sorted(set(images.labels(request.workspace)) - {""}) for name, images in sets.items()}
     theirs, ours = sorted(set[str]().union(*labels.values())), request.class_names()
     if class_map is not None and not isinstance(class_map, Mapping):
         class_map = read_pairs(existing_file("--class-map", class_map), theirs, ours)

@@ -1,7 +1,7 @@
 """The artifacts of ``evaluate``."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -98,18 +98,19 @@ class NetworkEvaluation(NetworksResult):
     kind = "evaluations"
 
     images: tuple[ImageSet, ...]
+    names: tuple[str, ...]  # Of those sets, in tables.
     categories: tuple[tuple[str, tuple[str | int, ...]], ...]
     labels: tuple[str, ...]  # Those that a text read-out chooses among.
     table: str = ""  # The name of the file that the categories came from.
 
     @property
     def title(self) -> str:
-        return f"{super().title} on {_named(self.images)}"
+        return f"{super().title} on {_title(self.names)}"
 
     @cached_property
     def predictions(self) -> list[Predictions]:
         networks = [network.deciding(self.labels, dict(self.categories)) for network in self.networks]
-        return [Predictions(network, images) for network in networks for images in self.images]
+        return [Predictions(network, images) for network in networks for images in _renamed(self)]
 
     @property
     def parents(self) -> Sequence[Step]:
@@ -117,7 +118,7 @@ class NetworkEvaluation(NetworksResult):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return super().spec | {"images": [images.name for images in self.images], "grouped": bool(self.categories)}
+        return super().spec | {"images": self.names, "grouped": bool(self.categories)}
 
     def compute(self, job: Job) -> Summary:
         from followup.evaluation.answers import model_answers
@@ -139,6 +140,7 @@ class Evaluation(TrialsResult):
     revision = 2
 
     images: tuple[ImageSet, ...]
+    names: tuple[str, ...]  # Of those sets, in tables.
     conditions: tuple[str, ...]
     repeats: int
     matches: tuple[tuple[str, int], ...]  # The images' classes, each with its label in the dataset.
@@ -146,7 +148,7 @@ class Evaluation(TrialsResult):
 
     @property
     def title(self) -> str:
-        return f"{super().title} on {_named(self.images)}"
+        return f"{super().title} on {_title(self.names)}"
 
     @cached_property
     def predictions(self) -> list[tuple[Trial, ConditionPredictions]]:
@@ -155,7 +157,7 @@ class Evaluation(TrialsResult):
             names = self.conditions if trial in without_controls(self.trials) else ("base",)
             scored = tuple(condition_step(trial, name, self.repeats) for name in names)
             network = Network(trial.source, trial.source.preprocessing, 2 * trial.source.load.inference, trial.dataset)
-            steps += [(trial, ConditionPredictions(network, images, names, scored)) for images in self.images]
+            steps += [(trial, ConditionPredictions(network, images, names, scored)) for images in _renamed(self)]
         return steps
 
     @property
@@ -167,7 +169,7 @@ class Evaluation(TrialsResult):
 
     @property
     def spec(self) -> dict[str, Any]:
-        return {"matches": self.matches, "images": [images.name for images in self.images]}
+        return {"matches": self.matches, "images": self.names}
 
     def _answers(self, trial: Trial, step: ConditionPredictions, job: Job) -> "Iterator[Answers]":
         import numpy as np
@@ -195,5 +197,9 @@ class Evaluation(TrialsResult):
         return summarise(answers, fit_notes_of(self.parents, job.workspace)).save(job.folder)
 
 
-def _named(sets: Sequence[ImageSet]) -> str:
-    return sets[0].name if len(sets) == 1 else f"{len(sets)} sets"
+def _renamed(step: Evaluation | NetworkEvaluation) -> list[ImageSet]:
+    return [replace(images, name=name) for images, name in zip(step.images, step.names, strict=True)]
+
+
+def _title(names: Sequence[str]) -> str:
+    return names[0] if len(names) == 1 else f"{len(names)} sets"

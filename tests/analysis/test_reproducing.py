@@ -29,3 +29,12 @@ def artifact_of(workspace, line):
 def test_a_results_command_gives_the_same_result(trained, line):
     result = artifact_of(trained, f"{line} --dataset tiny")
     assert artifact_of(trained, command_for(result).removeprefix("cachetool ")).path == result.path
+
+
+def test_an_evaluations_command_keeps_its_fit_names_and_categories(workspace, images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "stripes").symlink_to(images)
+    (tmp_path / "groups.csv").write_text("category,class\nacross,0\ndown,1\ndown,2")
+    line = "evaluate --backbone tests.kit:small_cnn --size 32 --fit pad --on mine=stripes --categories groups.csv"
+    result = artifact_of(workspace, line)
+    assert artifact_of(workspace, command_for(result).removeprefix("cachetool ")).path == result.path

@@ -195,7 +195,29 @@ def test_categories_read_the_same_however_they_were_saved(tmp_path, text):
     assert category_table(tmp_path / "t.csv") == {"big cat": ("7", "n1"), "dog": ("pug",)}
 
 
-@pytest.mark.parametrize("text", ["big cat\ndog\n", "\ufeffname\r\nbig cat\r\ndog", "id,name\n1,dog\n0,big cat"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "big cat\ndog\n",
+        "\ufeffname\r\nbig cat\r\ndog",
+        "id,name\n1,dog\n0,big cat",
+        "id;note;Name\n1.0;;big cat\n2.0;x;dog",
+    ],
+)
 def test_classes_read_the_same_however_they_were_saved(tmp_path, text):
     (tmp_path / "t.csv").write_text(text)
     assert class_list(tmp_path / "t.csv") == ("big cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "message"),
+    [
+        (category_table, "category,class\nbear,1\nBear.,2\ncat,3", "line 3: 'Bear.' is also spelled 'bear'"),
+        (class_list, "0,cat,chat\n1,dog,chien", "one column headed name"),
+        (class_list, "id,name\n0,\n1,dog", "one name beside each number"),
+    ],
+)
+def test_a_file_of_classes_that_has_two_readings_is_refused(tmp_path, read, text, message):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match=message):
+        read(tmp_path / "t.csv")
