@@ -48,21 +48,22 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
         networks += map(Network.of, trials)
     # A module of the user's that comes with no preprocessing gets the recipe's.
     recipe = open_dataset(workspace, dataset)[1] if dataset and backbones else PRESETS["paper"]
-    given, defaults = [""] * len(networks), [[network.label] for network in networks]
     checkpoints = _named(options.get("weights"))
     files = {**options, "weights": [file for _, file in checkpoints]}
     opened = open_all(workspace, [backbone for _, backbone in backbones], files, recipe.preprocessing)
-    for ((name, _), (file_name, file)), (step, preprocessing) in zip(
-        product(backbones, checkpoints or [("", "")]), opened, strict=True
-    ):
-        several = len(checkpoints) > 1
-        given.append(" ".join(filter(None, [name, file_name])) if file_name or not several else "")
-        labels = path_names(file, suffix=False) if several else [step.label, f"{step.library}:{step.name}"]
-        defaults.append([f"{name} {label}".lstrip() for label in labels])
+    naming = [("", (network.label,), network.weights.key) for network in networks]  # The user's name, and defaults.
+    typed = product(backbones, checkpoints or [("", "")])
+    for ((name, _), (file_name, file)), (step, preprocessing) in zip(typed, opened, strict=True):
+        stated, defaults = f"{name} {file_name}".strip(), [step.label, f"{step.library}:{step.name}"]
+        if len(checkpoints) > 1 and not file_name:
+            stated, defaults = "", [f"{name} {stem}".lstrip() for stem in path_names(file, suffix=False)]
+        naming.append((stated, tuple(defaults), step.key))
         macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
         networks.append(Network(step, preprocessing, macs / 100e9, fit=options.get("fit") or ""))
-    names = zip(networks, told_apart(given, defaults), strict=True)
-    return tuple(network if name == network.label else replace(network, name=name) for network, name in names)
+    unique = list(dict.fromkeys(naming))  # A network that is given twice, as for two layers, has one name.
+    labels = told_apart([stated for stated, *_ in unique], [defaults for _, defaults, _ in unique])
+    labelled = zip(networks, (labels[unique.index(entry)] for entry in naming), strict=True)
+    return tuple(network if label == network.label else replace(network, name=label) for network, label in labelled)
 
 
 def with_readouts(workspace: Workspace, networks: Sequence[Network], options: Mapping[str, Any]) -> tuple[Network, ...]:

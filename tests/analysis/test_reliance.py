@@ -21,6 +21,7 @@ from analysis.reporting.reproducing import command_for
 from cache_tool import InputError
 from cache_tool.cli.commands import app
 from cache_tool.data.subsets import sample_rows
+from cache_tool.experiments.opening import open_networks
 from cache_tool.images.images import Images
 from cache_tool.models import loop
 from cache_tool.models.measured import Measured
@@ -158,7 +159,13 @@ def test_checkpoints_and_sets_keep_their_names_and_are_paired_only_on_the_same_i
     assert sum("of epoch=0 and end has no accuracy" in note for note in result.notes) == 1
 
 
-def test_names_that_would_be_shared_are_told_apart():
+def test_names_that_would_be_shared_are_told_apart(workspace):
+    model = network()
+    twice, alike = (
+        [opened.label for opened in open_networks(workspace, RAW | {"backbone": [model, other]})]
+        for other in (model, network(1))
+    )
+    assert twice[0] == twice[1] == alike[0] != alike[1]
     paths = ["/a/x/best.pt", "/b/x/best.pt", "/c/last.pt"]
     assert told_apart([""] * 3, [path_names(path, suffix=False) for path in paths]) == ["a/x/best", "b/x/best", "last"]
     assert told_apart(["", "", "net"], [["net"], ["net"], ["other"]]) == ["net #1", "net #2", "net"]

@@ -54,9 +54,9 @@ def class_rows(run: Run) -> list[Row]:
         members[label].append(row)
     members.pop("", None)
     rows, (truth, _) = [], run.truth
-    for whole, _, passes in (scored for scored in run.scored if members and not scored.row["note"]):
+    for whole, _, passes in (scored for scored in run.scored if members and scored.ran):
         about = {"source": run.source, "set": run.images.name}
-        about |= {name: whole[name] for name in ("layer", "grid", "change", "readout")}
+        about |= {name: whole[name] for name in ("layer", "grid", "change", "readout", "note")}
         cosines = None if whole["similarity"] is None else _cosines(run.embeddings, run.read("embeddings", passes))
         if run.decisions is not None:
             changed = run.read("decisions", passes)

@@ -81,7 +81,8 @@ def reliance(
     """
     changes, table = choose_changes(layer, grid, change, repeats, permutation_seed), category_table(categories)
     in_range("--limit", 1 if limit is None else limit, 1, 10**9)
-    given, networks = named_sets(images), open_classifiers(workspace, options)
+    given = named_sets(images)
+    networks = tuple({network.label: network for network in open_classifiers(workspace, options)}.values())
     opened = [open_images(workspace, folder, skip_unreadable, networks[0].weights.dataset_key) for _, folder in given]
     names, sets, remarks = set_names(given, [whole.name for whole in opened]), [], []
     for name, whole in zip(names, opened, strict=True):

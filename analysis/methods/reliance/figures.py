@@ -66,7 +66,8 @@ def _panels(rows: Rows) -> dict[str, list[Row]]:
 def _line(axes: Axes, x: np.ndarray, rows: Rows, key: str, style: dict[str, Any], joined: np.ndarray) -> None:
     """One network on one set. The points that are ``joined`` make its curve."""
     unsound = np.array([row["note"] == CONTROL_COSTS for row in rows])
-    values, look = np.array([row[key] for row in rows]), style | {"label": None, "markersize": 3.8}
+    values = np.array([row[key] for row in rows])
+    look: dict[str, Any] = style | {"label": None, "markersize": 3.8}
     axes.plot(x, np.where(joined & ~unsound, values, np.nan), linewidth=1.2, **look)
     if sound := [row for row in rows if row["note"] != CONTROL_COSTS]:
         plot_intervals(axes, list(x[~unsound]), sound, key, 1, **look | {"linestyle": "none"})
@@ -98,6 +99,7 @@ def _panel(axes: Axes, rows: Rows, key: str, styles: dict[Line, dict[str, Any]],
     """Over the ``layers``, or without them over relative depth. A change of all blocks at once stands at the right."""
     across = "change" if axes.get_title() == _AT_PIXELS else "layer"
     every_block = ["all"] * any(row["depth"] is None for row in rows)
+    places: list[float]
     if across == "change" or layers:
         names = distinct(rows, "change") if across == "change" else [*(layers or ()), *every_block]
         places, width = [names.index(row[across]) for row in rows], len(names)

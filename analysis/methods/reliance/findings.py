@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from analysis.methods.reliance.measures import LEAST_IMAGES
-from analysis.methods.reliance.rows import CONTROL_COSTS, Run, is_finding, is_used
+from analysis.methods.reliance.rows import Run, is_finding, is_used
 from cache_tool.results.intervals import columns, difference
 from cache_tool.tables import Row, Rows, distinct
 
@@ -44,11 +44,7 @@ def _compare(run: Run, other: Run) -> Iterator[tuple[Row, bool]]:
     theirs = {tuple(_experiment(scored.row).values()): scored for scored in other.scored[1:]}
     for ours in run.scored:
         match = theirs.get(tuple(_experiment(ours.row).values()))
-        if not match or not ours.passes or not match.passes:
-            continue
-        if all(
-            side.row["note"] not in (None, CONTROL_COSTS) for side in (ours, match)
-        ):  # Neither was run for this row.
+        if not (match and ours.passes and match.passes and (ours.ran or match.ran)):
             continue
         row: Row = {"source": run.source, "images": run.images.name}
         row |= {"minus_source": other.source, "minus_images": other.images.name} | _experiment(ours.row)

@@ -35,6 +35,11 @@ class Scored(NamedTuple):
     estimates: dict[str, Estimate | None]
     passes: Sequence[int]
 
+    @property
+    def ran(self) -> bool:
+        """Whether the network ran for this row, which it does not where a change cannot matter."""
+        return any(self.passes) or self.row["change"] == "none"
+
 
 @dataclass(frozen=True)
 class Run:

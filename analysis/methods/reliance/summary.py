@@ -98,7 +98,7 @@ def _curves(runs: Sequence[Run], rows: Rows, finding: str, caveats: Sequence[str
 
 def _by_class(run: Run, rows: Rows, part: str) -> Exhibit:
     """Its figure shows the shuffles of the middle grid, or else the other changes."""
-    changed = [row for row in rows if row["change"] != "none" and row["images"] >= LEAST_IN_A_CLASS]
+    changed = [row for row in rows if row["change"] != "none" and not row["note"] and row["images"] >= LEAST_IN_A_CLASS]
     grids = sorted({row["grid"] for row in changed if row["change"] == "shuffle"})
     grid = grids[len(grids) // 2] if grids else None
     shown = [row for row in changed if row["similarity"] is not None and (not grids or row["grid"] == grid)]
@@ -125,11 +125,9 @@ def _save_predictions(runs: Sequence[Run], changes: Changes, path: Path) -> None
             owner = "" if first is pictures else f"{run.source} "
             arrays |= {prefix + owner + name: tiles for name, tiles in saved_tiles(changes, pictures).items()}
         arrays[f"{prefix}paths"] = np.array(run.images.paths)[run.kept]
-        for row, _, passes in run.scored:
-            if run.decisions is not None and passes and (any(passes) or row["change"] == "none"):
-                change = [] if row["change"] in ("none", "shuffle") else [row["change"]]
-                words = [run.source, row["layer"], *change, *filter(None, [row["grid"]])]
-                arrays[prefix + " ".join(map(str, words))] = run.read("decisions", passes)
+        for row, _, passes in (scored for scored in run.scored if scored.ran and run.decisions is not None):
+            name = f"{prefix}{run.source} {row['layer']} {row['grid'] or row['change']}"
+            arrays[name] = run.read("decisions", passes)
     np.savez_compressed(path, **arrays)
 
 
