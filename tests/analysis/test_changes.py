@@ -115,7 +115,7 @@ def test_shuffles_controls_and_other_changes_of_a_cnn_equal_a_plain_loop():
 def test_position_codes_and_their_control_equal_a_plain_loop(make, block, last, head, prefix):
     network = make()
     at, rows, tiles = measured(network, [block, last], 4)
-    noise = torch.rand((NOISE_PICTURES, 3, 32, 32), generator=torch.Generator().manual_seed(0))
+    noise = torch.rand((NOISE_PICTURES, 3, 8, 8), generator=torch.Generator().manual_seed(0)).repeat(1, 1, 4, 4)
     codes = hooked(network, [block], noise)[block][:, prefix:].median(0).values
 
     def told(tokens, channels):
@@ -129,6 +129,11 @@ def test_position_codes_and_their_control_equal_a_plain_loop(make, block, last, 
         truth = embedding(network, head, IMAGES, block, lambda tokens, channels=channels: told(tokens, channels))
         assert relative_error(at(block, key=key), truth) < 1e-4 < 0.01 < relative_error(truth, at("pixels", "none"))
     assert [(row["method"], row["note"]) for row in rows[2:]] == [("position codes", None), (None, "cannot matter")]
+
+
+def test_before_the_first_block_exchanging_codes_is_shuffling_the_pixels():
+    rows = measured(timm_vit(), "pos_drop", 4)[1]
+    assert rows[2]["note"] == "same as pixels"
 
 
 def test_rotary_positions_keep_the_plain_shuffle():

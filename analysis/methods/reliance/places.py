@@ -29,7 +29,7 @@ EXPLANATIONS = {
 }
 ROUNDING = 2e-5  # Of an output. Adding the same numbers in another order changes it by a tenth of this.
 SPACED_BLOCKS = 6  # So many span a network whose maps all have one size.
-NOISE_PICTURES = 31  # A position's code is the median of its vectors for these.
+NOISE_PICTURES = 15  # A position's code is the median of its vectors for these.
 Outcome = tuple[Tensor, Tensor]  # Embeddings and logits.
 
 
@@ -107,11 +107,24 @@ class Examination:
     def _shuffled(self, place: Place) -> Outcome:
         return self.rerun.changed(place.layer.tap, place.shuffle(self._order(place.layer.tap.side)))
 
-    def _codes(self, layers: Sequence[Layer]) -> list[Tensor]:
-        """Each layer's median map over pictures of uniform noise. A few vectors of huge norm would spoil a mean."""
-        noise = probe((NOISE_PICTURES, 3, self._anatomy.size, self._anatomy.size)).to(self.images.device)
-        maps = self._frozen.run(Cuts(self.scorer.network, [layer.tap for layer in layers]), noise) if layers else ()
-        return [torch.sort(stack, 0).values[NOISE_PICTURES // 2, None].clone() for stack in maps]
+    def _codes(self, layers: Sequence[Layer]) -> dict[str, Tensor]:
+        """Each layer's median map over pictures of uniform noise. A few vectors of huge norm would spoil a mean.
+
+        A picture repeats one patch of noise, so that its vectors differ by their places alone. With independent
+        pixels, what is left of the noise outweighs DINOv2's early codes, and their control falls to 0.1.
+        """
+        size, codes = self._anatomy.size, {}
+        for side, alike in ((side, list(group)) for side, group in groupby(layers, lambda layer: layer.tap.side)):
+            patch = max(1, size // side)
+            noise = probe((NOISE_PICTURES, 3, patch, patch)).repeat(1, 1, *[-(-size // patch)] * 2)[..., :size, :size]
+            maps = self._frozen.run(
+                Cuts(self.scorer.network, [layer.tap for layer in alike]), noise.to(self.images.device)
+            )
+            codes |= {
+                layer.name: stack.sort(0).values[NOISE_PICTURES // 2, None].clone()
+                for layer, stack in zip(alike, maps, strict=True)
+            }
+        return codes
 
     def cuts(self) -> list[Place]:
         """A place for each layer, with the verdict that it is no map or no cut, if it is not."""
@@ -127,8 +140,9 @@ class Examination:
         idle = [n for n, outcome in outcomes.items() if self.same(outcome, self._intact)]
         embedding = embeds_positions(self._anatomy, [places[n].layer for n in idle])
         coded = [n for n, embeds in zip(idle, embedding, strict=True) if embeds]
-        for n, codes in zip(coded, self._codes([places[n].layer for n in coded]), strict=True):
-            places[n] = places[n]._replace(codes=codes)
+        codes = self._codes([places[n].layer for n in coded])
+        for n in coded:
+            places[n] = places[n]._replace(codes=codes[places[n].layer.name])
             outcomes[n] = self._shuffled(places[n])
         earlier: dict[int, list[tuple[str, Outcome]]] = {}
         for n, outcome in outcomes.items():
