@@ -17,7 +17,9 @@ from cache_tool.networks.freezing import as_tuple, folded, lowered, packed, prob
 
 BOUND = 0.01
 EXACT_SHARES = (0.0, 0.08, 0.15, 0.22, 0.3, 0.4, 0.5, 0.75)
-WORST = 0.7  # Of the room. The worst of thousands of images may lie 40% beyond the worst of the fixed ones.
+# Over thousands of images, the worst error of a map was up to 1.5 times the worst of the fixed pictures, and that of
+# a vector, which averages less, up to 1.8 times.
+MAP_MARGIN, VECTOR_MARGIN = 1.5, 2.0
 
 
 class Lowering(NamedTuple):
@@ -71,7 +73,9 @@ class Frozen:
     def _choose(self, kind: int) -> Lowering:
         images = to_images(probe_pictures(kind, self._example.shape[-1]), self._example.device)
         truth = as_tuple(self.run(self.exact, images))
-        rooms, passed = list(map(self._room, truth)), {1.0: (Lowering(), self.exact)}
+        margins = [MAP_MARGIN if sum(n > 1 for n in true.shape[1:]) > 1 else VECTOR_MARGIN for true in truth]
+        rooms = [self._room(true) / margin for true, margin in zip(truth, margins, strict=True)]
+        passed = {1.0: (Lowering(), self.exact)}
 
         def errors(network: nn.Module, count: int) -> list[Tensor]:
             pairs = zip(as_tuple(self.run(network, images[:count])), truth, strict=True)
@@ -85,12 +89,10 @@ class Frozen:
                 measured = list(zip(errors(network, len(images)), rooms, truth, strict=True))
             except RuntimeError:  # This network cannot mix precisions at that point.
                 return False
-            if any(error.max() > WORST * room or error.mean() + 4 * error.std() > room for error, room, _ in measured):
+            if any(error.max() > room for error, room, _ in measured):
                 return False
             reach = tuple(float(max(error.max(), error.mean() + 4 * error.std())) for error, *_ in measured)
-            floors = tuple(
-                float((error * _norms(true).cpu()).median()) / (WORST * room) for error, room, true in measured
-            )
+            floors = tuple(float((error * _norms(true).cpu()).median()) / room for error, room, true in measured)
             passed[share] = Lowering(share, reach, floors), network
             return True
 

@@ -19,7 +19,7 @@ import followup
 from benchmarks import gpu as gpu_suite
 from benchmarks.inputs import Inputs
 from cache_tool import CachetoolError
-from cache_tool.cache.precision import FastSource
+from cache_tool.cache.precision import MapCoder
 from cache_tool.cache.steps import Cache
 from cache_tool.cli.commands import app
 from cache_tool.networks.devices import inference_batch
@@ -176,15 +176,15 @@ def test_norm_layers_follow_their_input_to_sixteen_bits():
 
 
 def test_recomputing_starts_again_in_float32_when_float16_overflows(trained, monkeypatch):
-    call, calls = FastSource.__call__, []
+    call, calls = MapCoder.run, []
 
-    def overflowing(self, images, positions=None, **options):
-        maps = call(self, images, positions, **options)
-        calls.append(maps.dtype if positions is not None else None)
+    def overflowing(self, *given):
+        maps = call(self, *given)
+        calls.append(maps.dtype)
         return maps * torch.inf if calls.count(torch.float16) > 12 and maps.dtype == torch.float16 else maps
 
-    monkeypatch.setattr(FastSource, "calibrate", lambda self, *given: self.lower(0.5))
-    monkeypatch.setattr(FastSource, "__call__", overflowing)
+    monkeypatch.setattr(MapCoder, "usual_share", lambda self, pixels: 0.5)
+    monkeypatch.setattr(MapCoder, "run", overflowing)
     with pretend("cuda"):
         result = followup.train_followup(trained, "tiny", cache=False, epochs=3, kind="linear")
     curve = np.loadtxt(result.path / "curve.csv", delimiter=",", skiprows=1)
