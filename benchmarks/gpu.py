@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from cache_tool.data.centres import centre_crops
 
 import analysis
 import cache_tool
@@ -15,10 +14,12 @@ import followup
 from benchmarks import baselines, ours
 from benchmarks.harness import Timing, Work, measure_here
 from cache_tool.cache.routes import MapRoute
+from cache_tool.images.images import centre
 from cache_tool.networks.float32 import true_float32
 from cache_tool.networks.freezing import relative_errors
 from cache_tool.recipe import make_recipe
 from cache_tool.system import hardware
+from cache_tool.system.store import ArrayReader
 
 ROUTES = [
     MapRoute("resident on the GPU", 0, True, 1.0, True),
@@ -47,7 +48,7 @@ def main(inputs, output, count=1280, recipe=PAPER, repeats=3):
     preprocessing, crops = make_recipe(**recipe).preprocessing, workspace.path / "crops.npz"
     test = cache_tool.open_cache(cache_tool.extract(workspace, "d")).test
     rows = np.unique(np.linspace(0, len(test) - 1, 8).astype(int))
-    pixels = centre_crops(workspace.folders("images")[0], rows, preprocessing)
+    pixels = centre(ArrayReader(workspace.folders("images")[0], "test/pixels")[rows], preprocessing)
     np.savez(crops, pixels=pixels, labels=test.labels[rows])
     for name, error, bound in _checks(workspace, torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255, test, rows):
         found["checks"].append({"check": name, "error": float(error), "bound": bound, "passed": bool(error <= bound)})

@@ -3,11 +3,11 @@
 import csv
 
 import numpy as np
-from cache_tool.data.centres import centre_crops
 
 import cache_tool
 from benchmarks.harness import command, measure
 from benchmarks.inputs import clear
+from cache_tool.images.images import centre
 from cache_tool.recipe import PRESETS
 from cache_tool.system.store import ArrayReader
 
@@ -62,7 +62,7 @@ def mirc(inputs):
     usual = [row["row"] for row in searched if row["label"] != depths.summary["fallback"]][:50]
     shallow = [row["row"] for row in searched if row["level"] != 10]
     for name, rows in (("without the fall-back class", usual), ("without any image that reaches level 10", shallow)):
-        pixels = centre_crops(images, rows, PRESETS["small"].preprocessing)
+        pixels = centre(ArrayReader(images, "test/pixels")[np.array(rows)], PRESETS["small"].preprocessing)
         np.savez(crops, pixels=pixels, labels=ArrayReader(images, "test/labels")[...][rows])
         ours = measure("ours.mirc_levels", repeats=3, base=base, crops=crops)
         theirs = measure("baselines.mirc_recursion", repeats=1, warm=False, base=base, crops=crops, erf=11, width=0.25)

@@ -1,12 +1,12 @@
 """The base: a ResNet whose last feature map sees only an ERF-sized patch of the image."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cache_tool.errors import in_range
-from cache_tool.images.transform import Transform
 from cache_tool.networks.architecture import base_units, take_strides_early
 from cache_tool.networks.layers import Head, NormalisedConv, Trunk, Unit
 from cache_tool.public import plain
@@ -32,7 +32,7 @@ class BaseNet(nn.Module):
         torch.Size([2, 512, 12, 12])
     """
 
-    transform: Transform  # Of a base that ``load_base`` has given.
+    transform: Callable[[Any], Tensor]  # Of a base that ``load_base`` has given.
 
     def __init__(self, erf: int, classes: int, width: float = 1.0, *, dense: bool = False) -> None:
         super().__init__()
