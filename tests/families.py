@@ -1,5 +1,6 @@
 """Tiny random models of timm, torchvision and transformers, and checks of a ``Model`` against their own pipelines."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -44,6 +45,8 @@ def enliven(network, run, pixels):
     for name, weight in network.named_parameters():
         if weight.ndim > 1 and name.endswith("weight") and weight[0].numel() > 1:
             weight.normal_(0, weight[0].numel() ** -0.5)
+        elif weight.ndim > 1 and re.search("pos|bias_table", name):
+            weight.normal_()
         elif weight.is_floating_point() and weight.abs().max() < 1e-3:
             weight.normal_(0, 0.2)
     network.eval()
@@ -138,9 +141,8 @@ def _outcome(family, pixels):
     logits = family.run(pixels)
     for hook in hooks:
         hook.remove()
-    return read[-1].mean((2, 3)) if read[-1].ndim == 4 else read[-1].view(len(pixels), -1, read[-1].shape[-1]).mean(
-        1
-    ), logits.argmax(1)
+    vectors = read[-1].flatten(2).mT if read[-1].ndim == 4 else read[-1].view(len(pixels), -1, read[-1].shape[-1])
+    return vectors.mean(1), logits.argmax(1)
 
 
 def _shuffle(maps, orders):
@@ -191,6 +193,7 @@ def check_evidence(family):
     result, logits = analysis.map_evidence(family.model, PICTURES[0]), family.run(family.pixels[:1])[0]
     (row,), heat = result.rows, result.files["evidence.npz"][family.model.name]
     assert row["class"] == str(int(logits.argmax()))
-    assert (row["logit"], row["probability"]) == pytest.approx((logits.max(), logits.softmax(0).max()), 0.01, 1e-4)
-    assert heat.mean() == pytest.approx(logits.max(), 0.01, 1e-4) if row["method"] == "exact" else heat.any()
+    logit, chance = float(logits.max()), float(logits.softmax(0).max())
+    assert (row["logit"], row["probability"]) == pytest.approx((logit, chance), 0.01, 1e-4)
+    assert heat.mean() == pytest.approx(logit, 0.01, 1e-4) if row["method"] == "exact" else heat.any()
     return row["method"]

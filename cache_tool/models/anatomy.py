@@ -67,7 +67,10 @@ class Anatomy:
         names = declared.layers or _stages(model, len(list(self.network.modules())))
         last = {run.module: run for run in self.trace.runs}
         runs = {name: last.get(model.get_submodule(name)) for name in names if not is_inside(name, declared.unloaded)}
-        return dict(sorted(((name, run) for name, run in runs.items() if run), key=lambda pair: pair[1].origin))
+        # A table of positions is no layer of the image. Late layers may be constant too, if the signal dies out.
+        alive = max((run.origin for run in self.trace.runs if run.varies), default=0)
+        kept = ((name, run) for name, run in runs.items() if run and (run.varies or run.origin >= alive))
+        return dict(sorted(kept, key=lambda pair: pair[1].origin))
 
     @cached_property
     def _layouts(self) -> Layouts:

@@ -28,6 +28,7 @@ class Run(NamedTuple):
     tap: Tap  # It does not say yet whether the output is a map.
     shape: tuple[int, ...]  # Of one image's output.
     origin: int  # The first run that gave this very tensor. A stage and its last block have the same.
+    varies: bool  # Whether it differs from one image to another.
     weighted: int  # The convolutions and linear layers that have run by its end.
     macs: float  # Their multiply-adds for one image.
     values: float  # And the size of their outputs.
@@ -104,7 +105,9 @@ def trace(network: Normalised, size: int, name: str) -> Trace:
             kept = hasattr(module, "weight") and is_vector(output)
             tensors = (main_tensor(given), output.clone()) if kept else (None, None)
             totals = load["weighted"], load["macs"], load["values"]
-            runs.append(Run(module, tap, tuple(output.shape[1:]), origin, *totals, *tensors))
+            runs.append(
+                Run(module, tap, tuple(output.shape[1:]), origin, not output[0].equal(output[1]), *totals, *tensors)
+            )
 
     with ExitStack() as stack, blaming(f"{name} fails on images of {size} px. If it takes another size, give --size"):
         for layer, module in network.model.named_modules():

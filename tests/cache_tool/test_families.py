@@ -24,7 +24,7 @@ TIMM = {
     "eva02_tiny_patch14_224": TOKENS,
     "cait_xxs24_224": TOKENS,
     "xcit_nano_12_p8_224": TOKENS,
-    "mixer_s16_224": {"img_size": 32, "patch_size": 8, "embed_dim": 16, "num_blocks": 2},
+    "convit_tiny": {"img_size": 64, "depth": 2, "local_up_to_layer": 1},
     "swin_tiny_patch4_window7_224": {
         "img_size": 32,
         "embed_dim": 8,
@@ -34,7 +34,6 @@ TIMM = {
     },
     "hiera_tiny_224": {"img_size": (64, 64), "embed_dim": 8, "stages": (1, 1, 1, 1)},
     "pvt_v2_b0": {"depths": (1, 1, 1, 1), "embed_dims": (8, 8, 20, 16)},
-    "poolformer_s12": {"depths": (1, 1, 1, 1), "dims": (8, 8, 16, 16)},
 }
 TORCHVISION = {
     "densenet": partial(tv.DenseNet, 4, (2, 2), 8),
