@@ -36,12 +36,24 @@ class Layer(NamedTuple):
         return self.shape[-1 if last else 0], self.tap.side, self.tap.side
 
 
+def _is_list(module: nn.Module) -> bool:
+    return isinstance(module, nn.Sequential | nn.ModuleList)
+
+
+def _is_block(module: nn.Module, parent: nn.Module) -> bool:
+    """Whether it is one of a list of its kind, and holds no list of blocks itself."""
+    members = (member for inner in filter(_is_list, module.modules()) for member in inner.children())
+    repeated = _is_list(parent) and all(type(sibling) is type(module) for sibling in parent.children())
+    return repeated and not any(list(member.children()) for member in members)
+
+
 def _stages(module: nn.Module, whole: int, prefix: str = "") -> Iterator[str]:
     """The layers worth listing: stages and their blocks, but not the insides of blocks."""
     for name, child in module.named_children():
-        container = isinstance(child, nn.Sequential | nn.ModuleList) or hasattr(child, "blocks")
+        container = _is_list(child) or hasattr(child, "blocks")
         container |= any("patch_embed" in inner for inner, _ in child.named_children())
-        if container or len(list(child.modules())) > max(16, whole / 3):
+        large = len(list(child.modules())) > max(16, whole / 3)
+        if container or (large and not (prefix and _is_block(child, module))):
             yield from _stages(child, whole, f"{prefix}{name}.")
         yield prefix + name
 

@@ -326,6 +326,11 @@ def test_only_layers_with_a_local_field_need_a_backward_pass(monkeypatch):
     assert len(passes) <= 2 < len(rows)
 
 
+def test_the_blocks_of_a_shallow_network_are_listed_without_their_insides():
+    names = column(timm.create_model("test_vit", img_size=32, depth=2), "layer")
+    assert [name for name in names if name.startswith("blocks")] == ["blocks.0", "blocks.1", "blocks"]
+
+
 def test_positions_are_decoded_as_scikit_learns_ridge_decodes_them():
     rng, places = np.random.default_rng(1), np.indices((15, 15)).reshape(2, -1).T
     vectors = places @ rng.normal(size=(2, 50)) + 12 * rng.normal(size=(225, 50))
