@@ -40,9 +40,8 @@ def transfer(means: Rows, chances: Sequence[float], differences: Rows, readouts:
     """The main figure. Its caption draws no finding from a network that gives nearly one answer."""
     sound = sorted((row for row in means if not row["one_answer"]), key=lambda row: -row["accuracy"])
     scores = [f"{network_name(row, ' ')} on {row['images']}, {row['accuracy']:.1%}" for row in sound[:MOST_TOLD]]
-    caption = f"{'The highest accuracies' if len(sound) > MOST_TOLD else 'Accuracy'}: {'; '.join(scores)}. " * bool(
-        sound
-    )
+    lead = "The highest accuracies" if len(sound) > MOST_TOLD else "Accuracy"
+    caption = f"{lead}: {'; '.join(scores)}. " if sound else ""
     named = {(row["source"], row.get("condition"), row["images"]) for row in sound}
     clear = [
         f"{network_name(row, ' ')} is {abs(100 * row['difference']):.1f} points "
@@ -99,7 +98,7 @@ def _class_accuracies(canvas: Canvas, networks: Sequence[Rows]) -> None:
             shown = [row for row in rows if row["images"] == images]
             x = [names.index(row["category"]) + _offset(place, len(styles)) for row in shown]
             plot_intervals(axes, x, shown, "accuracy", linestyle="none", label=short(images), **style)
-        axes.set(title=network_name(rows[0], " "), ylabel="Accuracy (%)", ylim=(-3, 103))
+        axes.set(title=network_name(rows[0], " "), ylabel="Accuracy (%)", xlim=(-0.5, len(names) - 0.5), ylim=(-3, 103))
         axes.set_xticks(range(len(names)), [short(name, 16) for name in names], rotation=30, ha="right")
     canvas.legend(columns=4)
 

@@ -124,7 +124,7 @@ def _confusions(seeds: Seeds) -> list[Row]:
 def _file_names(run: Answers) -> list[tuple[int, str, int]]:
     """What pairs a scored image with one of another set: its class, its bare file name, and any repeat's number."""
     earlier, names = Counter[tuple[int, str]](), []
-    for row in np.flatnonzero(run.scored):
+    for row in np.flatnonzero(run.scored).tolist():
         name = int(run.truth[row]), PurePath(run.images.paths[row]).stem
         names.append((*name, earlier[name]))
         earlier[name] += 1

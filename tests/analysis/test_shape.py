@@ -14,6 +14,7 @@ import analysis
 import cache_tool
 from analysis.methods.shape.categories import CATEGORIES, LABELS
 from analysis.methods.shape.checkout import trial_files
+from analysis.methods.shape.measures import triplet_bias
 from cache_tool import InputError
 from cache_tool.data.catalogue import SHAPE_TESTS
 from tests.kit import centre_crops, small_cnn, text_model, tree
@@ -108,6 +109,10 @@ def test_an_encoder_has_the_triplet_bias_of_a_plain_loop_and_no_other_measure(wo
     assert [row[name] for name in ("readout", "accuracy", "error_consistency", "shape_bias")] == [None] * 4
     assert result.summary["scrambled"][0]["triplet_bias"] == pytest.approx(row["triplet_bias"])
     assert {"shape-triplets.png", "shape-scrambled-triplets.png"} < {file.name for file in result.path.iterdir()}
+
+
+def test_embeddings_that_are_all_the_same_have_no_triplet_bias():
+    assert triplet_bias(np.ones((1, 9, 4)), list("aaabbbccc"), list("xyzxyzxyz")) is None
 
 
 def test_only_outputs_that_are_known_to_be_imagenets_are_grouped(checkout):

@@ -85,6 +85,8 @@ def test_categories_accuracies_and_confusions_are_those_of_a_plain_loop_with_or_
     for exhibit in json.loads((result.path / "exhibits.json").read_text()):
         assert "head (" in exhibit["caption"] and "readout" in (result.path / f"{exhibit['stem']}.csv").read_text()
 
+    assert "Differences between sets of images" in analysis.report(workspace).read_text()
+
     model = cache_tool.open_model(network, **WHOLE)
     from_files = analysis.measure_accuracy(model, list(sets), categories=GROUPS)
     for table in ("rows", "categories", "differences"):

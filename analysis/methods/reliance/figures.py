@@ -131,6 +131,8 @@ def curves(canvas: Canvas, rows: Rows, key: str) -> None:
         keys.append({"label": "control", "color": "k", "marker": "o", "mfc": "white", "linestyle": ":", "lw": 0.9})
     if any(row["note"] == CONTROL_COSTS for row in shown):
         keys.append({"label": "control costs: no finding", "color": "k", "marker": "x", "linestyle": "none"})
+    intact = [row for row in rows if row["change"] == "none" and row[key] is not None and not np.isclose(row[key], 1)]
+    keys += [{"label": "intact", "color": "k", "linestyle": "--", "lw": 0.8}] * bool(intact)
     down = -(-len(panels) // 3) if len(panels) != 4 else 2
     across = -(-len(panels) // down)
     width = {1: 4.6, 2: 6.8, 3: 8.2}[across] * (1.15 if len(layers or ()) > 8 else 1)
@@ -142,6 +144,8 @@ def curves(canvas: Canvas, rows: Rows, key: str) -> None:
     for axes, (title, members) in zip(grid.flat, panels.items(), strict=False):
         axes.set_title(title)
         _panel(axes, members, key, styles, layers)
+        for row in (row for row in intact if (row["source"], row["images"]) in styles):
+            axes.axhline(row[key], color=styles[row["source"], row["images"]]["color"], linestyle="--", linewidth=0.8)
     for axes in grid[:, 0]:
         axes.set_ylabel(key.replace("_", " ").capitalize())
     lowest = min(min(row[f"{key}_low"], row["control"] or 0) for row in shown)

@@ -54,11 +54,13 @@ def exhibits(
     for key, part in (("shape_bias", ""), ("triplet_bias", "triplets")):
         if members := [row for row in scrambled if bool(row["readout"]) != bool(part)]:
             caption = (
-                f"The {key.replace('_', ' ')} when tiles are shuffled at a layer. It falls where later layers need "
-                f"their arrangement. Intact: {_told([row for row in members if row['change'] == 'none'], key)}. {named}"
+                f"The {key.replace('_', ' ')} when tiles are shuffled at a layer. It moves from the dashed line where "
+                "later layers use their arrangement. "
+                f"Intact: {_told([row for row in members if row['change'] == 'none'], key)}. {named}"
             )
-            lines = [row | {"images": CONFLICT} for row in members if row["change"] != "none" and row[key] is not None]
-            shown.append(Exhibit("shape-scrambled", caption, members, curves(lines, key) if lines else None, part))
+            drawable = any(row["change"] != "none" and row[key] is not None for row in members)
+            lines = curves([row | {"images": CONFLICT} for row in members], key) if drawable else None
+            shown.append(Exhibit("shape-scrambled", caption, members, lines, part))
     return shown
 
 

@@ -13,7 +13,7 @@ def shape_bias(decided: np.ndarray, shapes: np.ndarray, textures: np.ndarray) ->
     if not (either := by_shape + by_texture).any():
         return None
     bias = by_shape.sum() / either.sum()
-    return wilson(bias, (by_shape - bias * either) / either.sum(), np.count_nonzero(either))
+    return wilson(bias, (by_shape - bias * either) / either.sum(), int(np.count_nonzero(either)))
 
 
 def error_consistency(first: np.ndarray, second: np.ndarray) -> Estimate | None:
@@ -32,9 +32,11 @@ def error_consistency(first: np.ndarray, second: np.ndarray) -> Estimate | None:
 def triplet_bias(embeddings: np.ndarray, shapes: Sequence[str], textures: Sequence[str]) -> Estimate | None:
     """The share of all triplets in which an image is nearer to one with its shape picture than to one with its texture.
 
-    ``embeddings`` is (repeats, images, D), and nearness is their cosine.
+    ``embeddings`` is (repeats, images, D), and nearness is their cosine. If all are the same, there is no bias.
     """
     units = embeddings / np.maximum(np.linalg.norm(embeddings.astype(float), axis=2, keepdims=True), 1e-30)
+    if (units == units[:, :1]).all():
+        return None
     shape_of, texture_of, anchors = np.array(shapes), np.array(textures), []
     for anchor, (shape, texture) in enumerate(zip(shapes, textures, strict=True)):
         same_shape, same_texture = shape_of == shape, texture_of == texture
