@@ -14,6 +14,11 @@ from cache_tool.models.measured import picture_notes
 from cache_tool.models.model import Model
 
 
+def has_source(model: Model) -> bool:
+    """Whether its network is a source, called ``map``, under a classifier of that map, called ``logits``."""
+    return model.network.declared.layers == ("map", "logits")
+
+
 class Glance(NamedTuple):
     pixels: np.ndarray  # (1, size, size, 3), as the model gets them.
     logits: Tensor  # (classes,)

@@ -251,17 +251,22 @@ def test_a_headless_encoder_gets_a_read_out_that_is_named(workspace, images, pla
     assert "prototypes (" in result.read_json("exhibits.json")[0]["caption"]
 
 
-def test_a_job_freezes_its_model_once_with_a_base_that_skips_repeats_and_pools_its_map(trained, monkeypatch):
-    scorers, deepest_levels = [], sampling.deepest_levels
+def test_a_job_freezes_its_model_once_and_the_base_still_skips_repeats(trained, monkeypatch):
+    networks, deepest_levels = [], sampling.deepest_levels
     monkeypatch.setattr("analysis.methods.mirc.steps.IMAGES_PER_PART", 1)
     monkeypatch.setattr(
-        sampling, "deepest_levels", lambda s, *given: scorers.append(s.scorer) or deepest_levels(s, *given)
+        sampling, "deepest_levels", lambda s, *given: networks.append(s.network) or deepest_levels(s, *given)
     )
     analysis.mirc(trained, "tiny", erf=11, models="base", limit=3, max_boxes=50)
-    assert (len(scorers), len(set(scorers))) == (3, 1)
-    assert type(scorers[0].network.model.map).forward is Trunk.infer
-    image, base = dotted()[None], cache_tool.load_base(cache_tool.train(trained, "tiny"))
-    assert torch.allclose(scorers[0](image)[0], base.forward_features(image).mean((2, 3)), atol=1e-4)
+    assert (len(networks), len(set(networks))) == (3, 1)
+    assert type(networks[0].map).forward is Trunk.infer
+
+
+def test_the_embedding_of_a_base_under_its_own_head_is_its_pooled_map():
+    with seeded():
+        base, image = cache_tool.BaseNet(11, 3, 0.125).eval(), dotted()[None]
+    embedding, _ = cache_tool.open_model(nn.Sequential(base.trunk, base.head), size=32, mean=0, std=1).scorer()(image)
+    assert torch.allclose(embedding, base.trunk(image).mean((2, 3)), atol=1e-5)
 
 
 def test_the_warning_about_a_fall_back_class_needs_a_recognised_image_of_it():

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from analysis.methods.evidence.heat import cell_edges, exact_evidence, shuffling_costs
-from analysis.methods.single_image import glance_at
+from analysis.methods.single_image import glance_at, has_source
 from cache_tool.errors import CachetoolError
 from cache_tool.images.images import Images
 from cache_tool.models.changing import run_changed
@@ -42,7 +42,7 @@ class HeatMap(NamedTuple):
 def _heat_map(model: Model, image: Images, class_: str | int | None) -> tuple[HeatMap, list[str]]:
     readout, layers, size = model.classifier, model.anatomy.layers(), model.preprocessing.size
     with computing(model.device) as device:
-        scorer = clone(model.scorer()).to(device)
+        scorer: Any = clone(model.scorer()).to(device)
         glance = glance_at(image, model, lambda images: scorer(images)[1], class_)
         images = to_images(glance.pixels.repeat(1 + model.paired, 0), device)
         # A single logit stands beside a constant 0. The first class's evidence is then what speaks against the second.
@@ -55,7 +55,7 @@ def _heat_map(model: Model, image: Images, class_: str | int | None) -> tuple[He
             return logit(run_changed(scorer, images, layers[-1].tap, lambda _: output.clone())[1])[0]
 
         values, method = None, EXACT
-        if layers and model.network.declared.layers == ("map", "logits"):  # A source under a follow-up.
+        if layers and has_source(model):
             source, head = scorer.network.model.children()
             values, lines = shuffling_costs(Shrinking(lambda maps: logit(head(maps))), source(images[:1]), 8, 32)
             method = POSITIONS
@@ -68,7 +68,7 @@ def _heat_map(model: Model, image: Images, class_: str | int | None) -> tuple[He
     if not np.isfinite(values).all():
         raise CachetoolError(f"The output of {model.name} is not finite when {image.name} is shuffled.")
     edges, measured = (np.indices((2, size + 1))[1], True) if method == PIXELS else cell_edges(model.anatomy, layers)
-    row = {"source": model.name, "readout": readout.kind, "class": readout.classes[glance.label]}
+    row: Row = {"source": model.name, "readout": readout.kind, "class": readout.classes[glance.label]}
     row |= {"probability": glance.probability, "logit": float(logit(glance.logits)), "predicted": glance.predicted}
     row |= {"method": method, "layer": "pixels" if method == PIXELS else layers[-1].name}
     unplaced = [f"Each cell of {model.name} may see the whole image, so its place is approximate."] * (not measured)
@@ -80,7 +80,7 @@ def heat_maps(canvas: Canvas, maps: Sequence[HeatMap]) -> None:
     grid = canvas.panels(len(maps), 2, 5.8, 0.2 + 2.6 * len(maps))
     for (plain, axes), (row, picture, values, edges, size) in zip(grid, maps, strict=True):
         show_picture(plain, picture, side=224)
-        show_picture(axes, picture.mean(2, keepdims=True).repeat(3, 2).astype(np.uint8), side=224)
+        show_picture(axes, (80 + 2 / 3 * picture.mean(2, keepdims=True)).repeat(3, 2).astype(np.uint8), side=224)
         axes.set_autoscale_on(False)  # Under padding, the outer cells reach beyond the picture.
         (y, x), reach = edges * len(picture) / size - 0.5, np.abs(values).max() or 1
         mesh = axes.pcolormesh(x, y, values, cmap="RdBu_r", vmin=-reach, vmax=reach, alpha=0.7, rasterized=True)
@@ -103,7 +103,7 @@ def compare_evidence(
         rows.append(row | {"peak_x": across[x], "peak_y": down[y]})
     meanings = [_MEANINGS[row["method"]] for row in rows]
     notes = list(dict.fromkeys([*meanings, *(note for notes in remarks for note in notes), *cautions]))
-    caption = " ".join([f"Red is evidence for the class in {image.name}.", *notes])
+    caption = f"Red is evidence for the class in {image.name}. Cells lie where their fields are. {' '.join(notes)}"
     files = {"results.csv": rows, "evidence.npz": {heat.row["source"]: heat.values for heat in maps}}
     return Result({"rows": rows, "notes": notes}, [Exhibit("evidence", caption, cells, heat_maps(maps))], files)
 

@@ -52,7 +52,7 @@ def cluster_class(searcher: Searcher, test: Images, label: int, most: int, max_b
     mircs = [(place, leaf) for place, leaves in enumerate(searches) for leaf in leaves]
     rows: list[Row] = []
     if mircs:
-        source = searcher.scorer.get_submodule("network.model.map")
+        source = searcher.network.get_submodule("map")
         embed = Shrinking(lambda patches: pool(source(enlarge(patches, pixels.shape[1:3]))), searcher.batch)
         with computing(model.device) as device:
             wholes = to_images(pixels, device)
@@ -65,5 +65,5 @@ def cluster_class(searcher: Searcher, test: Images, label: int, most: int, max_b
     caption = f"{len(mircs):,} MIRCs of {name} from {sum(map(bool, searches))} test images, for the {model.name} base."
     if cut := sum(leaves.truncated for leaves in searches):
         caption += f" The search of {cut} images stopped at --max-boxes {max_boxes}."
-    caption += " This is the network's fall-back class, so its MIRCs mean nothing." * is_fallback
+    caption += " It is the fall-back class of most of these images, so its MIRCs mean nothing." * is_fallback
     return {"rows": rows, "mircs": len(mircs), "truncated_images": cut, "fallback": is_fallback, "caption": caption}

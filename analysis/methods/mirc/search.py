@@ -10,13 +10,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
+from analysis.methods.single_image import has_source
 from cache_tool.errors import InputError, in_range
 from cache_tool.images.images import Images
 from cache_tool.models.model import Model
 from cache_tool.networks.base import BaseNet
 from cache_tool.networks.devices import Shrinking, computing, inference_batch, to_images
 from cache_tool.networks.float32 import true_float32
-from cache_tool.networks.freezing import freeze, probe
+from cache_tool.networks.freezing import as_tuple, freeze, probe
 from cache_tool.networks.layers import Trunk
 
 LEVELS = 10
@@ -168,10 +169,11 @@ class Searcher:
 
     def __init__(self, model: Model, min_probability: float = 0.0, batch: int | None = None) -> None:
         self.model, self.rule = model, Rule(min_probability, model.classifier.multi_label)
-        self.scorer = model.freeze(model.scorer()).exact
+        # A source's classifier gives logits already, and a scorer would pool its whole map a second time.
+        self.network = model.freeze(model.network.model if has_source(model) else model.scorer()).exact
         with computing(model.device) as self.device:
             self.batch = batch or inference_batch(self.device, max(model.preprocessing.size, 64))
-        self.logits = Shrinking(lambda images: self.scorer(images)[1], self.batch, model.paired)
+        self.logits = Shrinking(lambda images: as_tuple(self.network(images))[-1], self.batch, model.paired)
 
     def leaves(self, images: Images, labels: Sequence[int] = (), **options: Any) -> tuple[np.ndarray, list[Leaves]]:
         """The images' (N, size, size, 3) crops, and their MIRCs, by default for their own labels."""
