@@ -212,6 +212,7 @@ def test_with_no_dataset_a_crop_counts_only_from_the_least_probability_on(worksp
     options = {"backbone": Faint(), "size": 28, "image": whole, "max_boxes": 10_000}
     floored, unfloored = (analysis.mirc(workspace, min_probability=floor, **options) for floor in (None, 0))
     assert stored_mircs(floored) == plain_leaves(Toy(both_dots), dotted(28, 28), 1)
+    assert floored.notes[0].endswith("comes first, with a probability of 0.2 or more.")
     assert floored.rows[0]["probability"] == pytest.approx(np.exp(5) / (np.exp(5) + 99))
     assert unfloored.rows[0]["probability"] == pytest.approx(np.e / (np.e + 99))
     leaves = find_mircs(cache_tool.open_model(Faint(), size=28), whole, 1)

@@ -59,7 +59,7 @@ def tiles(canvas: Canvas, lines: Sequence[tuple[str, list[Tile]]], cell: tuple[f
             axes.set_xlabel(below, size=7.5)
             for left, top, right, bottom in boxes:
                 frame = Rectangle((left, 1 - bottom), right - left, bottom - top, transform=axes.transAxes, zorder=3)
-                axes.add_patch(frame).set(fill=False, clip_on=False, color=_RECOGNISED, linewidth=1.5)
+                axes.add_patch(frame).set(fill=False, clip_on=False, color=_RECOGNISED, linewidth=1)
         panels[0].set_ylabel(label, size=7.5)
     if title:
         canvas.title(title)

@@ -55,7 +55,9 @@ def explain(
         name, label, rule = model.classes[glance.label], torch.tensor([glance.label]), searcher.rule
         chosen = bool(rule._replace(min_probability=0).judge(glance.logits[None], label) >= 0)
         fallback, leaves = bool(rule.judge(searcher.blank_logits(glance.pixels), label) >= 0), Leaves()
-        notes += glance.notes
+        notes += [str(rule), *glance.notes]
+        if 0 < min_probability <= 1 / len(model.classes) and not rule.multi_label:
+            notes.append(f"The first of {len(model.classes)} classes always has that much. See --min-probability.")
         if not chosen or glance.probability < min_probability:
             cause = f"--min-probability is {min_probability:g}" if chosen else f"it answers {glance.predicted}"
             who, chance = f"{model.name} {condition}".strip(), f"it gives that class {glance.probability:.1%}"
@@ -69,8 +71,7 @@ def explain(
         cells.append(cell | {"mircs": len(mircs), "mean_gap": float(np.mean(gaps)) if gaps else None} | best)
         pictures.append(glance.picture)
         tables.append([about | row for row in mircs])
-    floor = [f"A crop is recognised only from a probability of {min_probability:g} on."] * (min_probability > 0)
-    notes = list(dict.fromkeys([*floor, *notes, *remarks(cells), *cautions]))
+    notes = list(dict.fromkeys([*notes, *remarks(cells), *cautions]))
     caption = f"The smallest crops of {image.name} that are recognised, each beside the best of its four smaller crops."
     gapped = [cell for cell in cells if cell["mean_gap"] is not None]
     if means := "; ".join(f"{100 * c['mean_gap']:.0f} points for {c['source']} ({c['model']})" for c in gapped):

@@ -63,6 +63,10 @@ class Rule(NamedTuple):
     min_probability: float = 0.0
     multi_label: bool = False  # Then the class's own sigmoid must reach a half, whatever the other classes get.
 
+    def __str__(self) -> str:
+        floor = f", with a probability of {self.min_probability:g} or more" * (self.min_probability > 0)
+        return f"A crop is recognised if its class {'reaches a half' if self.multi_label else 'comes first'}{floor}."
+
     def judge(self, logits: Tensor, labels: Tensor) -> Tensor:
         """Each patch's probability of its label, plus ``WRONG`` unless it is recognised."""
         chances = (logits.sigmoid() if self.multi_label else logits.softmax(1)).gather(1, labels[:, None])[:, 0]
