@@ -104,6 +104,8 @@ def _panel(axes: Axes, rows: Rows, key: str, styles: dict[Line, dict[str, Any]],
         names = distinct(rows, "change") if across == "change" else [*(layers or ()), *every_block]
         places, width = [names.index(row[across]) for row in rows], len(names)
         _name_ticks(axes, names)
+        for place, tick in enumerate(axes.get_xticklabels()):
+            tick.set_color("k" if place in places else _GREY)
     else:
         places, width = [1.2 if row["depth"] is None else row["depth"] for row in rows], 1
         axes.set_xticks([0, 0.5, 1] + [1.2] * len(every_block), ["0\npixels", "0.5", "1\nlast map", *every_block])

@@ -1,6 +1,7 @@
 """From what networks gave for sets of images to the result of ``reliance``: its tables, figures and notes."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -84,6 +85,8 @@ def _curves(runs: Sequence[Run], rows: Rows, finding: str, caveats: Sequence[str
     measured = [name for name in _MEANINGS if any(row[name] is not None for row in rows if row["change"] != "none")]
     counts = listing(list(dict.fromkeys(f"{len(run.kept):,} images of {run.images.name}" for run in runs)))
     about = f"Bars are 95% intervals over {counts}. {_readouts(runs)}"
+    if any(row["change"] == "shuffle" for row in rows):
+        about += " A grid has no point where it does not fit a layer's map."
     main = "similarity" if "similarity" in measured else "agreement"
     methods = {row["method"] for row in rows if row["control"] is not None}
     controls = [text for method, text in _CONTROLS.items() if method in methods]
@@ -97,9 +100,10 @@ def _curves(runs: Sequence[Run], rows: Rows, finding: str, caveats: Sequence[str
 
 
 def _by_class(run: Run, rows: Rows, part: str) -> Exhibit:
-    """Its figure shows the shuffles of the middle grid, or else the other changes."""
+    """Its figure shows the middle one of the grids that fit most layers, or else the other changes."""
     changed = [row for row in rows if row["change"] != "none" and not row["note"] and row["images"] >= LEAST_IN_A_CLASS]
-    grids = sorted({row["grid"] for row in changed if row["change"] == "shuffle"})
+    reach = Counter(row["grid"] for row in changed if row["change"] == "shuffle")
+    grids = sorted(grid for grid in reach if reach[grid] == max(reach.values()))
     grid = grids[len(grids) // 2] if grids else None
     shown = [row for row in changed if row["similarity"] is not None and (not grids or row["grid"] == grid)]
     caption = f"{run.source} on each class of {run.images.name}. {_readouts([run])}"
