@@ -270,7 +270,7 @@ def test_the_sentence_follows_from_the_tables(tmp_path):
         f"net uses arrangement as deep as {deepest['photos']} (2x2 tiles) on photos; "
         f"net uses arrangement as deep as {deepest['sketches']} (2x2 tiles) on sketches; "
         f"the sets differ in {claimed.sum()} of 3 comparisons, most with 2x2 tiles at {compared[most]['layer']}, "
-        f"where sketches loses {-values[most]:.2f} more similarity than photos "
+        f"where similarity is {-values[most]:.2f} lower for sketches than for photos "
         f"(95% interval {-highs[most]:.2f} to {-lows[most]:.2f})."
     )
     assert result.exhibits[0].caption.startswith(result.notes[0])

@@ -133,7 +133,7 @@ def _contrast(rows: Rows, compared: Rows) -> str:
     under = f" in {largest['source']}" * (things == "sets" and len(distinct(rows, "source")) > 1)
     return (
         f"the {things} differ in {len(claimed)} of {len(tested)} comparisons, most with {_place(largest)}{under}, "
-        f"where {less} loses {abs(largest['similarity']):.2f} more similarity than {more} "
+        f"where similarity is {abs(largest['similarity']):.2f} lower for {less} than for {more} "
         f"(95% interval {low:.2f} to {high:.2f})"
     )
 
