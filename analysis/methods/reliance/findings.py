@@ -115,7 +115,9 @@ def _uses(rows: Rows) -> list[str]:
     clauses = [f"{'each of ' * (len(names) > 1)}{listing(names)} {use}" for use, names in sources_of.items()]
     if len(clauses) > MOST_CLAUSES:
         clauses[MOST_CLAUSES - 1 : -1] = [f"{len(clauses) - MOST_CLAUSES} more findings are in the table"]
-    return [f"On {sets[0]}, {clauses[0]}", *clauses[1:]] if len(sets) == 1 else clauses
+    if len(sets) == 1 and sets != ["images"]:  # That is the name of a set that has none.
+        clauses[0] = f"On {sets[0]}, {clauses[0]}"
+    return clauses
 
 
 def _contrast(rows: Rows, compared: Rows) -> str:
