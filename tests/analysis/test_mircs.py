@@ -222,6 +222,17 @@ def test_with_no_dataset_a_crop_counts_only_from_the_least_probability_on(worksp
     assert "gives that class 60.0%, and `min_probability` is 0.9" in unsure.notes[-1]
 
 
+def test_a_fall_back_class_is_searched_above_the_probability_that_a_blank_image_gets(workspace):
+    class Eager(Faint):
+        def forward(self, patches):
+            return super().forward(patches)[:, :2] + torch.tensor([0.0, 1.5])
+
+    options = {"backbone": Eager(), "size": 28, "image": nn.functional.pad(dotted(28, 28), (2, 2, 2, 2))}
+    assert "gives 1 0.622 when blank. Set `min_probability`" in analysis.mirc(workspace, **options).notes[-2]
+    (row,) = analysis.mirc(workspace, min_probability=0.63, max_boxes=100, **options).rows
+    assert not row["fallback"] and row["mircs"] > 0
+
+
 def test_a_multi_label_class_is_recognised_by_its_own_sigmoid():
     class Tags(Faint):
         def forward(self, patches):

@@ -54,7 +54,8 @@ def explain(
         glance = glance_at(image, model, searcher.logits, class_)
         name, label, rule = model.classes[glance.label], torch.tensor([glance.label]), searcher.rule
         chosen = bool(rule._replace(min_probability=0).judge(glance.logits[None], label) >= 0)
-        fallback, leaves = bool(rule.judge(searcher.blank_logits(glance.pixels), label) >= 0), Leaves()
+        blank = float(rule.judge(searcher.blank_logits(glance.pixels), label))
+        fallback, leaves = blank >= 0, Leaves()
         notes += [str(rule), *glance.notes]
         if 0 < min_probability <= 1 / len(model.classes) and not rule.multi_label:
             notes.append(f"The first of {len(model.classes)} classes always has that much. See --min-probability.")
@@ -64,6 +65,8 @@ def explain(
             notes.append(f"{who} does not recognise the whole of {image.name} as {name}: {chance}, and {cause}.")
         elif not fallback:
             _, (leaves,) = searcher.leaves(image, [glance.label], bound=max_boxes)
+        elif not condition and blank < glance.probability:
+            notes.append(f"{model.name} gives {name} {blank:.3f} when blank. Set --min-probability above that.")
         mircs, best = findings(glance.picture, leaves, fallback, "too unsure" if chosen else "misclassified")
         gaps = [row["gap"] for row in mircs if row["gap"] is not None]
         about = {"source": model.name, "model": condition or ("own head" if kind == "head" else f"{kind} read-out")}
