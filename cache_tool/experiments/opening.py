@@ -51,7 +51,8 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
     checkpoints = _named(options.get("weights"))
     files = {**options, "weights": [file for _, file in checkpoints]}
     opened = open_all(workspace, [backbone for _, backbone in backbones], files, recipe.preprocessing)
-    naming = [("", (network.label,), network.weights.key) for network in networks]  # The user's name, and defaults.
+    # For each network, the user's name, the default names and the key of its weights.
+    naming: list[tuple[str, tuple[str, ...], str]] = [("", (base.label,), base.weights.key) for base in networks]
     typed = product(backbones, checkpoints or [("", "")])
     for ((name, _), (file_name, file)), (step, preprocessing) in zip(typed, opened, strict=True):
         stated, defaults = f"{name} {file_name}".strip(), [step.label, f"{step.library}:{step.name}"]
