@@ -17,6 +17,7 @@ import analysis
 import cache_tool
 from analysis.methods.reliance.measures import similarity
 from cache_tool.models.measured import picture_ids
+from cache_tool.models.taps import main_tensor
 from followup.permutations import tile_orders
 from tests.kit import hooked, relative_error
 
@@ -49,10 +50,11 @@ def enliven(network, run, pixels):
             weight.normal_()
         elif weight.is_floating_point() and weight.abs().max() < 1e-3:
             weight.normal_(0, 0.2)
-    network.eval()
+    network.train().eval()  # Some keep their attention biases until they are trained.
     norms = [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]
     for norm in norms:
         norm.train().momentum = 1.0
+        norm.reset_parameters()
     if norms:
         run(pixels)
     for norm in norms:
@@ -82,7 +84,14 @@ def of_transformers(network, size, folder):
 
     def run(pixels):
         output = getattr(network, "get_image_features", network)(pixel_values=pixels)
-        return output.logits if classifies else getattr(output, "pooler_output", None)
+        pooled = getattr(output, "pooler_output", None)
+        return (
+            output[0]
+            if classifies
+            else pooled
+            if isinstance(pooled, torch.Tensor) and pooled.squeeze().ndim <= 2
+            else None
+        )
 
     processor = transformers.ViTImageProcessor(size={"height": size, "width": size})
     pixels = processor(PICTURES, return_tensors="pt")["pixel_values"]
@@ -167,8 +176,7 @@ def check_reliance(family):
             (layer,) = family.model.anatomy.maps([row["layer"]])
 
             def shuffle(module, given, made, layer=layer):
-                output = made if isinstance(made, torch.Tensor) else made[0]
-                _shuffle(as_grid(output, layer.map_shape, layer.tap), orders)
+                _shuffle(as_grid(main_tensor(made), layer.map_shape, layer.tap), orders)
 
             if layer.tap.order or layer.tap.step > 1:
                 continue

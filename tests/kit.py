@@ -119,7 +119,9 @@ def hooked(model, layers, images, run=None):
         for name in layers:
 
             def keep(layer, given, made, name=name):
-                kept[name] = (made if isinstance(made, torch.Tensor) else made[0]).clone()
+                while not isinstance(made, torch.Tensor):
+                    made = made[0]
+                kept[name] = made.clone()
 
             hooks.enter_context(model.get_submodule(name).register_forward_hook(keep))
         (run or model)(images)

@@ -65,7 +65,7 @@ def transformers_declared(whole: Any, unloaded: tuple[str, ...]) -> Declared:
         config.architecture, config.pretrained_cfg, config.num_labels
     ):
         return declared
-    names = tuple(str(config.id2label.get(label, f"LABEL_{label}")) for label in range(config.num_labels))
+    names = tuple(str((config.id2label or {}).get(label, f"LABEL_{label}")) for label in range(config.num_labels))
     names = () if all(re.fullmatch(r"LABEL_\d+", name) for name in names) else names
     multi_label = config.problem_type == "multi_label_classification"
     return replace(declared, classifier=True, class_names=names, multi_label=multi_label)

@@ -91,9 +91,10 @@ def timm_settings(model: nn.Module) -> Settings:
     config = resolve_model_data_config(model)
     size = built_size(model) or config["input_size"][-1]
     resize, mode = max(size, int(size / config["crop_pct"])), config["crop_mode"]
-    steps = Preprocessing(resize, size, config["interpolation"], False, mode == "squash")
+    steps = Preprocessing(resize, size, config["interpolation"], False, mode == "squash", mode == "border")
     colours = "grey" if _input_channels(model) == 1 else "rgb"
-    return {"mean": config["mean"], "std": config["std"], "preprocessing": asdict(steps), "colours": colours}
+    settings = {"mean": config["mean"], "std": config["std"], "preprocessing": asdict(steps), "colours": colours}
+    return settings | ({"needs_fit": True} if steps.pad else {})  # timm pads with another colour than ours.
 
 
 def _library_settings(model: Any) -> Settings | None:

@@ -165,7 +165,7 @@ def choose_preprocessing(origin: Origin, settings: Settings, default: Preprocess
         steps = replace(steps, pad=default.pad, squash=default.squash)
     elif settings.get("needs_fit"):
         raise InputError(
-            f"The processor of hf:{origin.name} treats an oblong picture in a way that cachetool cannot repeat. "
+            f"The library of {origin.label} treats an oblong picture in a way that cachetool cannot repeat. "
             "Say how pictures become square, with --fit crop, pad or squash."
         )
     return steps.at_size(origin.pixels.size or steps.size)

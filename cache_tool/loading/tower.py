@@ -46,7 +46,7 @@ class Tower(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         (whole,) = self.whole
         if self.has_head:
-            return whole(pixel_values=images).logits
+            return whole(pixel_values=images)[0]  # Not every family calls them logits.
         if not classifies(whole):
             return self._pooled(getattr(whole, "get_image_features", whole)(pixel_values=images))
         trunk, outputs = getattr(whole, "vision_model", whole.base_model), []

@@ -102,23 +102,32 @@ class Layouts:
                 return tap._replace(order=tuple(range(starts[0], starts[0] + side * side)))
         return None
 
-    def _continues(self, run: Run, before: Run, earlier: Tap) -> bool:
-        """Whether most tokens are more like those at their own place in an earlier layer than like any other."""
-        side = self._possible_sides(max(4, run.shape[0]))[0]
+    def _successors(self, run: Run, before: Run) -> np.ndarray | None:
+        """For each token of an earlier layer of the same shape, the one that it has become, if their likeness shows."""
+        side, earlier = self._possible_sides(max(4, run.shape[0]))[0], self.tap(before)
         outputs = (as_tokens(self._effect(layer, side).output[None], earlier)[0].double() for layer in (before, run))
         old, new = (normalize((tokens - tokens.mean(0)) / tokens.std(0).add(1e-200), eps=1e-200) for tokens in outputs)
-        return bool(((new @ old.T).argmax(1) == torch.arange(len(new))).double().mean() > 0.5)
+        nearest, unmoved = (old @ new.T).argmax(1).numpy(), np.arange(len(old))
+        if np.mean(nearest == unmoved) > 0.5:
+            return unmoved
+        return nearest if len(set(nearest)) == len(nearest) > 9 else None  # Fewer could pair off by chance.
 
     def _tokens(self, run: Run) -> Tap:
+        """Blocks mix their tokens more and more, so the place of a late one is best told by where it came from."""
         before = self._before(run)
         earlier = self.tap(before) if before else run.tap
-        if before and before.shape == run.shape and earlier.side and self._continues(run, before, earlier):
-            return run.tap._replace(side=earlier.side, order=earlier.order, tokens_last=earlier.tokens_last)
+        successors = self._successors(run, before) if before and before.shape == run.shape else None
+        if earlier.side and successors is not None:
+            usual = tuple(range(len(successors) - earlier.side**2, len(successors)))
+            order = tuple(successors[list(earlier.order or usual)].tolist())
+            return run.tap._replace(side=earlier.side, order=order * (order != usual), tokens_last=earlier.tokens_last)
         if tap := self._in_rows(run, False) or self._in_rows(run, True):
             return tap
-        if run.shape[0] < 4 or (before and before.shape == run.shape and self._continues(run, before, earlier)):
+        if run.shape[0] < 4 or successors is not None:
             return run.tap
         side = earlier.side or self._possible_sides(run.shape[0])[0]
+        if side < 4 and run.shape[0] > side * side + 1:  # Among many tokens, a few would fit so few cells by chance.
+            return run.tap
         order = _measured_order(Tapped(self._network, [run.tap]), self._size, side, run.shape[0])
         return run.tap if order is None else run.tap._replace(side=side, order=order)
 

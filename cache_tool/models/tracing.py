@@ -81,8 +81,8 @@ def tensors_in(output: Any, path: Path = ()) -> Iterator[tuple[Path, Tensor]]:
 
 def _unlike_images(size: int) -> Tensor:
     """Noise of different colours and contrasts, so that the statistics of the batch are those of none of them."""
-    contrast = torch.tensor([0.5, 1.0, 0.2]).view(IMAGES, 1, 1, 1)
-    return contrast * probe((IMAGES, 3, size, size)) + (1 - contrast) * torch.eye(3).view(IMAGES, 3, 1, 1)
+    contrasts, colours = torch.tensor([0.3, 1.0, 0.5]), torch.tensor([[0.4, 0.4, 0.4], [0, 0, 0], [1.0, 0.5, 0]])
+    return colours.view(IMAGES, 3, 1, 1).lerp(probe((IMAGES, 3, size, size)), contrasts.view(IMAGES, 1, 1, 1))
 
 
 def trace(network: Normalised, size: int, name: str) -> Trace:

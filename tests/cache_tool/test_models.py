@@ -269,6 +269,13 @@ def test_a_map_is_read_and_written_in_any_layout(arrange, channels):
     close(model.features(IMAGES, "out", "max")["out"], maps.amax((2, 3)))
 
 
+def test_tokens_that_are_reordered_after_placed_ones_are_followed():
+    order = torch.randperm(16)
+    network = nn.Sequential(Tokens(torch.clone), Applying(lambda tokens: tokens[:, order] + 9 * extra(tokens, 1)))
+    (layer,) = open_model(network, **PLAIN).anatomy.maps(["1"])
+    assert list(layer.tap.order) == order.argsort().tolist()
+
+
 def test_tokens_that_are_mixed_after_placed_ones_have_no_place():
     mixing = Applying(lambda tokens: torch.linspace(0, 999, 256).square().sin().view(16, 16) @ tokens)
     model = open_model(nn.Sequential(Tokens(torch.clone), mixing), **PLAIN)
