@@ -48,7 +48,7 @@ def enliven(network, run, pixels):
             weight.normal_(0, weight[0].numel() ** -0.5)
         elif weight.ndim > 1 and re.search("pos|bias_table", name):
             weight.normal_()
-        elif weight.is_floating_point() and weight.abs().max() < 1e-3:
+        elif weight.is_floating_point() and (weight.abs() < 1e-3).all():
             weight.normal_(0, 0.2)
     network.train().eval()  # Some keep their attention biases until they are trained.
     norms = [layer for layer in network.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]

@@ -121,19 +121,19 @@ def trace(network: Normalised, size: int, name: str) -> Trace:
 def _is_paired(network: Normalised, images: Tensor, outputs: dict[Path, Tensor], name: str) -> bool:
     """Whether it needs two images or more. One whose output is random, or depends on its batch, is refused."""
 
-    def repeats(count: int, expected: dict[Path, Tensor], tolerance: float) -> dict[Path, Tensor] | None:
+    def repeats(rows: list[int], expected: dict[Path, Tensor], tolerance: float) -> dict[Path, Tensor] | None:
         with suppress(Exception):
-            again = dict(tensors_in(network(images[:count])))
-            pairs = [(again[path], expected[path][:count]) for path in outputs]
+            again = dict(tensors_in(network(images[rows])))
+            pairs = [(again[path], expected[path][rows]) for path in outputs]
             # What is not finite passes here, and is named when it happens to an image.
             if all(new.shape == old.shape and not torch.dist(new, old) > tolerance * old.norm() for new, old in pairs):
                 return again
         return None
 
-    for count in (1, 2):
-        if (again := repeats(count, outputs, 2e-4)) is not None and repeats(count, again, 1e-5) is not None:
-            return count > 1
-    if repeats(IMAGES, outputs, 1e-5) is None:
+    for rows in ([0], [0, 0]):
+        if (again := repeats(rows, outputs, 2e-4)) is not None and repeats(rows, again, 1e-5) is not None:
+            return len(rows) > 1
+    if repeats(list(range(IMAGES)), outputs, 1e-5) is None:
         raise InputError(f"The output of {name} is random in eval mode, so no result of it could be repeated.")
     raise InputError(
         f"The output of {name} for an image depends on the other images in its batch, as with a BatchNorm that has "
