@@ -215,6 +215,7 @@ def test_with_no_dataset_a_crop_counts_only_from_the_least_probability_on(worksp
     assert floored.notes[0].endswith("comes first, with a probability of 0.2 or more.")
     assert floored.rows[0]["probability"] == pytest.approx(np.exp(5) / (np.exp(5) + 99))
     assert unfloored.rows[0]["probability"] == pytest.approx(np.e / (np.e + 99))
+    assert ["need not be minimal" in result.notes[-1] for result in (floored, unfloored)] == [False, True]
     leaves = find_mircs(cache_tool.open_model(Faint(), size=28), whole, 1)
     assert {leaf[:2] for leaf in leaves} == plain_leaves(Faint(), dotted(28, 28), 1)
     unsure = analysis.mirc(workspace, min_probability=0.9, **options)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from analysis.methods.mirc import figures
-from analysis.methods.mirc.search import Leaves, Mirc, Searcher
+from analysis.methods.mirc.search import LEVELS, Leaves, Mirc, Searcher
 from analysis.methods.single_image import glance_at
 from cache_tool.images.images import Images
 from cache_tool.models.model import Model
@@ -14,9 +14,10 @@ from cache_tool.results.result import Exhibit, Result
 from cache_tool.tables import Row, Rows
 
 BLANK = 8  # A patch whose values span no more than this, of 255, shows nothing.
-_REMARKS = {
-    "truncated": "Some searches stopped at --max-boxes, so smaller crops may exist.",
-    "fallback": "A network also gives its fall-back class to a blank image, so that class has no finding.",
+_REMARKS = {  # Each is made if some row has that value in that column.
+    ("level", LEVELS): f"Crops of level {LEVELS} are not cut further, so they need not be minimal.",
+    ("truncated", True): "Some searches stopped at --max-boxes, so smaller crops may exist.",
+    ("fallback", True): "A network also gives its fall-back class to a blank image, so that class has no finding.",
 }
 
 
@@ -40,7 +41,7 @@ def findings(picture: np.ndarray, leaves: Leaves, fallback: bool, why: str = "mi
 
 
 def remarks(cells: Rows) -> list[str]:
-    return [remark for key, remark in _REMARKS.items() if any(cell[key] for cell in cells)]
+    return [remark for (key, value), remark in _REMARKS.items() if any(cell[key] == value for cell in cells)]
 
 
 def explain(
