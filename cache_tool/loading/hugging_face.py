@@ -79,7 +79,9 @@ def _loader(library: Any, origin: Origin) -> Any:
     saved_as = (described.get("architectures") or [""])[0]
     if "ForImageClassification" in saved_as or ("pretrained_cfg" in described and described.get("num_classes")):
         return library.AutoModelForImageClassification
-    return getattr(library, saved_as, library.AutoModel) if re.search("Vision.*Model", saved_as) else library.AutoModel
+    backbone_only = described.get("model_type") not in library.models.auto.modeling_auto.MODEL_MAPPING_NAMES
+    as_saved = re.search("Vision.*Model", saved_as) or (backbone_only and saved_as.endswith("Backbone"))
+    return getattr(library, saved_as, library.AutoModel) if as_saved else library.AutoModel
 
 
 @torch.no_grad()

@@ -8,6 +8,8 @@ import torch
 import transformers
 from torchvision import models as tv
 
+import cache_tool
+from analysis.methods.reliance.places import usual_layers
 from tests import families
 from tests.families import CLASSES
 
@@ -58,6 +60,7 @@ TRANSFORMERS = {
     "SwinModel": {"image_size": 32, "embed_dim": 8, "depths": [2, 1], "num_heads": [1, 2], "window_size": 4},
     "Dinov2WithRegistersModel": PATCHES,
     "DINOv3ViTModel": PATCHES | {"num_register_tokens": 2},
+    "RTDetrResNetBackbone": {"embedding_size": 8, "hidden_sizes": [16, 32], "depths": [1, 1]},
     "SiglipVisionModel": PATCHES,
     "CLIPModel": {"vision_config": PATCHES, "text_config": BLOCKS | {"vocab_size": 50}, "projection_dim": 8},
 }
@@ -81,6 +84,15 @@ def test_a_family_of_timm_gives_its_own_numbers(name):
     network = timm.create_model(name, num_classes=CLASSES, **TIMM[name])
     family = families.of_timm(network, 32 if TIMM[name].get("img_size") == 32 else 64)
     families.check_timms_own_maps(family, check(family))
+
+
+def test_the_default_layers_of_reliance_are_no_side_branches_and_no_dropout():
+    def usual(network):
+        return [layer.name for layer in usual_layers(cache_tool.open_model(network, mean=0, std=1).anatomy)]
+
+    sizes = {"embed_dim": 8, "depths": (1, 1, 2, 1), "num_heads": (1, 1, 1, 1)}
+    assert usual(timm.models.GlobalContextVit(img_size=64, **sizes)) == ["stages.0", "stages.1", "stages.2", "stages"]
+    assert usual(timm.create_model("test_vit", img_size=32, depth=2)) == ["blocks.0", "blocks.1"]
 
 
 @pytest.mark.parametrize("name", TORCHVISION)

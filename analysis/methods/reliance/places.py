@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from analysis.methods.reliance.changes import PIXELS
@@ -55,21 +55,29 @@ class Place(NamedTuple):
         return self.on_map(lambda maps: maps + (moves if channels is None else moves[:, channels]))
 
 
+def _is_branch(layer: Layer, outer: Layer) -> bool:
+    """Whether a layer's map is smaller than that of a stage around it, as GCViT's global queries are."""
+    return layer.name.startswith(f"{outer.name}.") and layer.tap.side < outer.tap.side
+
+
 def usual_layers(anatomy: Anatomy) -> list[Layer]:
     """The last layer of each of the last four sizes of map. A size that holds most of the depth gets spaced blocks."""
     layers = [layer for layer in anatomy.layers() if not re.search("downsample|transition", layer.name)]
+    layers = [layer for layer in layers if not any(_is_branch(layer, outer) for outer in layers)]
     chosen, reached = list[list[Layer]](), 0
 
+    def module(layer: Layer) -> nn.Module:
+        return anatomy.network.model.get_submodule(layer.name)
+
     def family(layer: Layer) -> tuple[str, type]:
-        return layer.name.rpartition(".")[0], type(anatomy.network.model.get_submodule(layer.name))
+        return layer.name.rpartition(".")[0], type(module(layer))
 
     for alike in (list(group) for _, group in groupby(layers, lambda layer: layer.tap.side)):
         span, reached = (alike[-1].weighted - reached) / max(1, layers[-1].weighted), alike[-1].weighted
-        ((commonest, count),) = Counter(map(family, alike[::-1])).most_common(1)
-        blocks, wanted = (
-            [layer for layer in alike if family(layer) == commonest],
-            min(count, round(SPACED_BLOCKS * span)),
-        )
+        weighted = [layer for layer in alike if list(module(layer).parameters())] or alike[-1:]  # Dropout is no block.
+        ((commonest, _),) = Counter(map(family, weighted[::-1])).most_common(1)
+        blocks = [layer for layer in weighted if family(layer) == commonest]
+        count, wanted = len(blocks), min(len(blocks), round(SPACED_BLOCKS * span))
         spaced = span > 0.6 and count > 1
         chosen.append([blocks[count * n // wanted - 1] for n in range(1, wanted + 1)] if spaced else alike[-1:])
     return [layer for group in chosen[-4:] for layer in group]
