@@ -118,7 +118,7 @@ def as_grid(output, shape, tap):
 @torch.no_grad()
 def check_layers_and_features(family):
     rows, pictures = family.model.layers.rows, PICTURES[:2]
-    assert len(rows) > 1 and all(row["receptive_field"] for row in rows)
+    assert rows and all(row["receptive_field"] for row in rows)
     outputs = hooked(family.network, [family.path(row["layer"]) for row in rows], family.pixels[:2], family.run)
     features, maps = family.model.features(pictures, "all"), []
     for row, layer in zip(rows, family.model.anatomy.layers(), strict=True):

@@ -119,8 +119,8 @@ class Layouts:
         successors = self._successors(run, before) if before and before.shape == run.shape else None
         if earlier.side and successors is not None:
             usual = tuple(range(len(successors) - earlier.side**2, len(successors)))
-            order = tuple(successors[list(earlier.order or usual)].tolist())
-            return run.tap._replace(side=earlier.side, order=order * (order != usual), tokens_last=earlier.tokens_last)
+            moved = tuple(successors[list(earlier.order or usual)].tolist())
+            return run.tap._replace(side=earlier.side, order=moved * (moved != usual), tokens_last=earlier.tokens_last)
         if tap := self._in_rows(run, False) or self._in_rows(run, True):
             return tap
         if run.shape[0] < 4 or successors is not None:

@@ -67,4 +67,5 @@ def _drawing(number: int, size: int, rng: np.random.Generator) -> Image.Image:
 def probe_pictures(kind: int, size: int) -> np.ndarray:
     """The fixed (COUNT, size, size, 3) uint8 pictures on which a network's precision for that kind is chosen."""
     rng = np.random.default_rng(kind)
-    return np.stack([(_photo if kind == PHOTO else _drawing)(number, size, rng) for number in range(COUNT)])
+    draw = _photo if kind == PHOTO else _drawing
+    return np.stack([np.asarray(draw(number, size, rng)) for number in range(COUNT)])

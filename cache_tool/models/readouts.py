@@ -138,7 +138,7 @@ class Scorer(Tapped):
         embedding, scores = self._run(images)
         if self.weights is not None:
             read = embedding if self.kind == "linear" else normalize(embedding, dim=1)
-            logits = read @ self.weights.T + self.biases
+            logits = nn.functional.linear(read, self.weights, self.biases)
         elif self.kind and self.output.meaning != EMBEDDING:
             logits = self._own_logits(scores)
         else:

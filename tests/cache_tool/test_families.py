@@ -74,6 +74,7 @@ def seeded():
 def check(family):
     maps = families.check_layers_and_features(family)
     rows = families.check_reliance(family)
+    assert len(maps) > 2
     assert rows[1]["similarity"] < 0.999 and any(row["layer"] != "pixels" and row["method"] for row in rows)
     families.check_evidence(family)
     return maps

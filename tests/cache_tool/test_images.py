@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, Subset, TensorDataset
 from torchvision import transforms
 from torchvision.datasets import ImageFolder
 
+import analysis
 import cache_tool
 from cache_tool import CachetoolError, open_model
 from tests.kit import ROOT, TINY, picture, small_cnn
@@ -181,3 +182,9 @@ def test_a_sliver_of_a_picture_takes_little_memory_under_every_fit_and_library(t
     done = subprocess.run([sys.executable, "-c", SLIVERS, tmp_path / "a.png"], capture_output=True, text=True, cwd=ROOT)
     assert done.returncode == 0, done.stderr
     assert int(done.stdout) < 500e6
+
+
+@pytest.mark.parametrize("options", [{"repeats": 1000}, {"grid": list(range(2, 500))}, {"repeats": 100}])
+def test_more_shuffles_than_fit_in_memory_are_refused_with_the_limit(model, folder, options):
+    with pytest.raises(CachetoolError, match="200"):
+        analysis.measure_reliance(model, folder, **options)
