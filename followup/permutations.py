@@ -7,18 +7,27 @@ these draws, so what a seed gives must never change.
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cache_tool.errors import InputError, in_range
 from cache_tool.public import public
+from cache_tool.system.files import fingerprint
 from followup.scrambles import ORDERLESS, Scramble
 
 if TYPE_CHECKING:
     import torch
 
 LEAST_COVERED = 0.75  # Of a side. Where a grid does not divide it, the rest stays in place at the edges.
+
+
+class Retest(NamedTuple):
+    """A test of a trained follow-up, repeated with a new draw of the scramble for each image."""
+
+    scramble: Scramble
+    repeats: int
+    seed: int
 
 
 @public
@@ -57,6 +66,15 @@ def draw(scramble: Scramble, shape: tuple[int, ...], rng: np.random.Generator, c
         tile = y // size * width + x // size
         permutations[:, np.argsort(tile, kind="stable")] = (tile + rng.random((count, len(tile)))).argsort(1)
     return permutations
+
+
+def streams(tests: Sequence[Retest], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
+    """A random stream for each repeat of each scramble, so that none depends on what else is being scored."""
+    return [
+        (test.scramble, np.random.default_rng([test.seed, repeat, int(fingerprint(str(test.scramble)), 16), *more]))
+        for test in tests
+        for repeat in range(test.repeats)
+    ]
 
 
 def shuffle_within(subset: np.ndarray, total: int, rng: np.random.Generator, count: int) -> np.ndarray:

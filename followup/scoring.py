@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,25 +13,15 @@ from cache_tool.artifacts.job import Job
 from cache_tool.cache.routes import Demand
 from cache_tool.cache.steps import Trial
 from cache_tool.networks.devices import computing, send
-from cache_tool.system.files import fingerprint
 from cache_tool.training.feeds import Feed, in_order
 from cache_tool.training.predictions import save_predictions
 from followup.classifiers import load_network
 from followup.design import Design
 from followup.feed_choice import open_feed
 from followup.learners import Maps, reader
-from followup.permutations import draw
-from followup.scrambles import Scramble
+from followup.permutations import Retest, draw, streams
 
 BATCH = 128
-
-
-class Retest(NamedTuple):
-    """A test of a trained follow-up, repeated with a new draw of the scramble for each image."""
-
-    scramble: Scramble
-    repeats: int
-    seed: int
 
 
 @torch.no_grad()
@@ -51,15 +40,6 @@ def score_together(
         predicted = predict()
         predicted = predict() if feed.overflowed() else predicted
     return [save_predictions(job.folder, test.numpy(), labels) for job, test in zip(jobs, predicted, strict=True)]
-
-
-def streams(tests: Sequence[Retest], *more: int) -> list[tuple[Scramble, np.random.Generator]]:
-    """A random stream for each repeat of each scramble, so that none depends on what else is being scored."""
-    return [
-        (test.scramble, np.random.default_rng([test.seed, repeat, int(fingerprint(str(test.scramble)), 16), *more]))
-        for test in tests
-        for repeat in range(test.repeats)
-    ]
 
 
 def _predict(

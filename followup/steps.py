@@ -186,7 +186,8 @@ class ScrambleTest(Step):
 
     @staticmethod
     def compute_together(steps: Sequence["ScrambleTest"], jobs: Sequence[Job]) -> list[Summary]:
-        from followup.scoring import Retest, score_together
+        from followup.permutations import Retest
+        from followup.scoring import score_together
 
         followup, tests = steps[0].followup, [Retest(step.scramble, step.repeats, step.seed) for step in steps]
         demands = [step.demand for step in steps]

@@ -12,8 +12,7 @@ from cache_tool.models.readouts import decisions
 from cache_tool.networks.devices import computing, send
 from cache_tool.networks.positions import permute
 from followup.networks import Shuffle
-from followup.permutations import draw
-from followup.scoring import Retest, streams
+from followup.permutations import Retest, draw, streams
 from followup.scrambles import INTACT
 
 

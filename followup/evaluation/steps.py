@@ -78,7 +78,7 @@ class ConditionPredictions(PerImage):
         from cache_tool.models.model import Model
         from cache_tool.networks.normalised import Normalised
         from followup.evaluation.predicting import predicting_from_maps
-        from followup.scoring import Retest
+        from followup.permutations import Retest
 
         heads = {
             name: (classifier_of(step).head(job.parent(classifier_of(step))), Retest(*_test_of(step)))
