@@ -92,7 +92,7 @@ def square(image: Image.Image | np.ndarray, preprocessing: Preprocessing, value_
         if image is not levels and np.abs(255 * image - levels).max() > 1e-3:
             image = image[..., :3] * image[..., 3:] + 1 - image[..., 3:] if image.shape[2] == 4 else image
             planes = (Image.fromarray(plane.astype(np.float32)) for plane in image.transpose(2, 0, 1))
-            fitted = np.dstack([np.asarray(_fitted(plane, plane.size, preprocessing)) for plane in planes]).clip(0, 1)
+            fitted = np.dstack([np.array(_fitted(plane, plane.size, preprocessing)) for plane in planes]).clip(0, 1)
             return fitted.repeat(3 // fitted.shape[2], 2)
         image = Image.fromarray(levels[..., 0] if levels.shape[2] == 1 else levels)
     return np.asarray(_fitted(*_shown(image, value_range), preprocessing).convert("RGB"))
@@ -115,7 +115,7 @@ def _shown(image: Image.Image, value_range: Sequence[float]) -> tuple[Image.Imag
 @lenient()
 def as_array(image: Image.Image | np.ndarray, value_range: Sequence[float]) -> np.ndarray:
     """An (H, W, C) array that ``square`` treats as it treats the image."""
-    pixels = image if isinstance(image, np.ndarray) else np.asarray(_shown(image, value_range)[0])
+    pixels: np.ndarray = image if isinstance(image, np.ndarray) else np.asarray(_shown(image, value_range)[0])
     return np.ascontiguousarray(np.atleast_3d(pixels))
 
 

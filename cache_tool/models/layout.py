@@ -128,8 +128,8 @@ class Layouts:
         side = earlier.side or self._possible_sides(run.shape[0])[0]
         if side < 4 and run.shape[0] > side * side + 1:  # Among many tokens, a few would fit so few cells by chance.
             return run.tap
-        order = _measured_order(Tapped(self._network, [run.tap]), self._size, side, run.shape[0])
-        return run.tap if order is None else run.tap._replace(side=side, order=order)
+        measured = _measured_order(Tapped(self._network, [run.tap]), self._size, side, run.shape[0])
+        return run.tap if measured is None else run.tap._replace(side=side, order=measured)
 
 
 def _band_changes(network: Tapped, image: Tensor, side: int, axis: int) -> np.ndarray:

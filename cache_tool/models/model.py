@@ -90,7 +90,7 @@ class Model:
             return None
         if self._stated and len(names) != count:
             raise InputError(f"--classes has {len(names):,} names, and {self.name} has {count:,} classes.")
-        names = (f"not {names[0]}", names[0]) if len(names) == 1 == output.size else names
+        names = (f"not {names[0]}", names[0]) if len(names) == 1 == output.size else tuple(names)
         classes = named_classes(names) if len(names) == count else numbered_classes(count)
         taken = [f"its {output.size:,} outputs are taken for logits"] * (
             declared.classifier is None and output.meaning == LOGITS

@@ -68,4 +68,4 @@ def probe_pictures(kind: int, size: int) -> np.ndarray:
     """The fixed (COUNT, size, size, 3) uint8 pictures on which a network's precision for that kind is chosen."""
     rng = np.random.default_rng(kind)
     draw = _photo if kind == PHOTO else _drawing
-    return np.stack([np.asarray(draw(number, size, rng)) for number in range(COUNT)])
+    return np.stack([np.array(draw(number, size, rng)) for number in range(COUNT)])

@@ -55,7 +55,8 @@ class _Passes:
         self._layers = usual_layers(model.anatomy) if usual else model.anatomy.layers(self._named)
         frozen = model.freeze(model.scorer([layer.tap for layer in self._layers]))
         self._examination = Examination(model.anatomy, frozen, self._layers, device)
-        self._rerun, self._scorer, self._places = self._examination.rerun, frozen.exact, self._examination.cuts()
+        self._rerun, self._scorer = self._examination.rerun, self._examination.scorer
+        self._places = self._examination.cuts()
         self._deepest = max(layer.weighted for layer in (*model.anatomy.layers(), *self._layers)) if self._layers else 1
         self.passes: list[Pass] = [lambda batch: self._rerun.intact(batch.images)]
         self.conditions: list[Row] = []

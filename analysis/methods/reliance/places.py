@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +15,7 @@ from analysis.methods.reliance.changes import PIXELS
 from cache_tool.models.anatomy import Anatomy, Layer
 from cache_tool.models.changing import Change, Rerun
 from cache_tool.models.frozen import Frozen
+from cache_tool.models.readouts import Scorer
 from cache_tool.models.survey import embeds_positions
 from cache_tool.models.taps import Cuts, as_map, with_map
 from cache_tool.networks.freezing import probe
@@ -87,7 +88,7 @@ class Examination:
     """Experiments on a frozen ``Scorer``, with two unlike pictures. ``rerun`` then serves the real images too."""
 
     def __init__(self, anatomy: Anatomy, frozen: Frozen, layers: Sequence[Layer], device: torch.device) -> None:
-        self._anatomy, self._frozen, self.scorer = anatomy, frozen, frozen.exact
+        self._anatomy, self._frozen, self.scorer = anatomy, frozen, cast(Scorer, frozen.exact)
         pictures = [interpolate(probe((1, 3, n, n)), anatomy.size, mode="bilinear") for n in (5, 23)]
         self.images = torch.cat(pictures).to(device)
         self.rerun = Rerun(self.scorer, [layer.tap for layer in layers], self.images)
@@ -121,7 +122,7 @@ class Examination:
         A picture repeats one patch of noise, so that its vectors differ by their places alone. With independent
         pixels, what is left of the noise outweighs DINOv2's early codes, and their control falls to 0.1.
         """
-        size, codes = self._anatomy.size, {}
+        size, codes = self._anatomy.size, dict[str, Tensor]()
         for side, alike in ((side, list(group)) for side, group in groupby(layers, lambda layer: layer.tap.side)):
             patch = max(1, size // side)
             noise = probe((NOISE_PICTURES, 3, patch, patch)).repeat(1, 1, *[-(-size // patch)] * 2)[..., :size, :size]
