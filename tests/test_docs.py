@@ -17,8 +17,10 @@ import nbformat
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from typer.testing import CliRunner
 
+import analysis
 import cache_tool
 from cache_tool.artifacts.records import PACKAGES
 from cache_tool.cli.commands import app
@@ -27,7 +29,7 @@ from cache_tool.public import described_arguments
 from cache_tool.recipe import PRESETS, make_recipe
 from cache_tool.training.predictions import load_predictions
 from docs import make_reference
-from tests.kit import ROOT, TINY, run_json, stripes
+from tests.kit import ROOT, TINY, run, run_json, stripes
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -67,6 +69,28 @@ def learned(rows):
     return max(row["accuracy"] for row in rows) > 0.5
 
 
+def result_of(words):
+    """What a command prints as JSON, with the ``words`` that gave it."""
+    return json.loads(CliRunner().invoke(app, [*words, "--json"], catch_exceptions=False).stdout) | {"words": words}
+
+
+def shuffling_costs_only_where_it_can(result):
+    """Changing the pixels costs something, and shuffling a map that only 1x1 units read costs nothing."""
+    changed = [row for row in result["rows"] if row["change"] != "none" and row["similarity"] is not None]
+    pixels = [row["similarity"] for row in changed if row["layer"] == "pixels"]
+    late = [row["similarity"] for row in changed if row["source"] == "erf11" and row["layer"] in ("unit5", "unit10")]
+    return min(pixels) < 0.95 and late == pytest.approx([1] * len(late))
+
+
+def maps_the_class_asked_for(result):
+    """The picture is of a zebra, so the same command for a horse must give another class and less evidence."""
+    words = result["words"]
+    place = words.index("--class") if "--class" in words else len(words)
+    zebra, horse = result["rows"][0], result_of([*words[:place], "--class", "horse", *words[place + 2 :]])["rows"][0]
+    named = [zebra["class"], horse["class"], horse["predicted"]] == ["zebra", "horse", "zebra"]
+    return named and horse["logit"] < zebra["logit"]
+
+
 RSA_FILES = {"rdms.zarr", "stimuli.csv"} | ({"rdms.h5"} if find_spec("h5py") else set())
 # What each command's result must show, on three easy classes.
 RIGHT = {
@@ -85,8 +109,8 @@ RIGHT = {
     "evaluate": lambda found: (
         found["rows"][0]["accuracy"] > 1 / 3 and {"predictions.csv", "confusions.png"} <= files(found)
     ),
-    "reliance": lambda found: found["rows"][0]["agreement"] == 1 and learned(found["rows"][:1]),
-    "evidence": lambda found: found["rows"][0]["class"] in ("zebra", found["rows"][0]["predicted"]),
+    "reliance": shuffling_costs_only_where_it_can,
+    "evidence": maps_the_class_asked_for,
     "prune": lambda found: not found["rows"],
     "verify": lambda found: found["ok"] and not found["rows"],
 }
@@ -99,7 +123,7 @@ def test_samples_give_their_results_and_links_lead_somewhere(page, tmp_path):
         names = {"workspace": cache_tool.Workspace(), "np": np, "torch": torch}
         names |= {name: import_module(name) for name in PACKAGES}
     for language, sample in re.findall(r"^```(\w*)\n(.*?)^```$", text, re.M | re.S):
-        if language == "text" or re.match(r"# (Needs a (download|cluster|GPU)|analysis/)", sample):
+        if language == "text" or re.match(r"# (Needs a (download|cluster|GPU)|analysis/|cache_tool/)", sample):
             continue
         if language == "pycon":
             test = doctest.DocTestParser().get_doctest(sample, names, page.name, None, 0)
@@ -114,10 +138,8 @@ def test_samples_give_their_results_and_links_lead_somewhere(page, tmp_path):
         else:
             for program, *words in (shlex.split(line, comments=True) for line in sample.splitlines()):
                 assert program == "cachetool"
-                shown, as_json = (
-                    CliRunner().invoke(app, words + more, catch_exceptions=False) for more in ([], ["--json"])
-                )
-                assert shown.exit_code == 0 and RIGHT[words[0]](json.loads(as_json.stdout)), words
+                shown = CliRunner().invoke(app, words, catch_exceptions=False)
+                assert shown.exit_code == 0 and RIGHT[words[0]](result_of(words)), words
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         file = page.parent / target if target else page
         assert file.exists(), target
@@ -147,26 +169,48 @@ def test_the_reference_is_current_and_describes_every_argument():
         assert isinstance(export, type) or "\nReturns:\n" in export.__doc__.replace("    ", ""), name
 
 
-def test_the_worked_analysis_becomes_a_command_an_artifact_and_a_part_of_the_report(trained, tmp_path):
-    shutil.copytree(ROOT / "analysis", tmp_path / "analysis")
-    (tmp_path / "analysis/mistakes").mkdir()
-    (tmp_path / "analysis/mistakes/__init__.py").touch()
-    samples = re.findall(
-        r"^```python\n# (analysis/\S+)\n(.*?)^```$", (ROOT / "docs/architecture.md").read_text(), re.M | re.S
+def worked_example():
+    """The architecture page's code, by the file that it belongs in."""
+    return dict(
+        re.findall(r"^```python\n# (\S+)\n(.*?)^```$", (ROOT / "docs/architecture.md").read_text(), re.M | re.S)
     )
-    assert [name for name, _ in samples if (ROOT / name).exists()] == ["analysis/__init__.pyi"]
-    for name, code in samples:
+
+
+def test_the_worked_analysis_is_a_plain_function_that_needs_no_workspace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "counting"}
+    exec(worked_example()["analysis/methods/tally/counting.py"], names)
+    strongest = nn.Sequential(nn.Conv2d(3, 3, 1, bias=False), nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    strongest[0].weight.data = 5 * torch.eye(3)[..., None, None]
+    model = cache_tool.open_model(strongest, size=16, classes=["red", "green", "blue"])
+    colours = torch.tensor([[0.9, 0, 0], [0.8, 0, 0], [0, 0, 0.9], [0, 0.1, 0]])
+    result = names["count_answers"](model, colours[..., None, None] + 0.05 * torch.eye(16), least=0.6)
+    assert result.rows == [{"class": "red", "count": 2}, {"class": "blue", "count": 1}]
+    assert [bar.get_width() for bar in result.plot().axes[0].patches] == [2, 1] and not list(tmp_path.iterdir())
+
+
+def test_the_worked_analysis_becomes_a_command_an_artifact_and_a_part_of_the_report(trained, tmp_path):
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, tmp_path / package)
+    (folder := tmp_path / "analysis/methods/tally").mkdir()
+    (folder / "__init__.py").touch()
+    for name, code in worked_example().items():
         with (tmp_path / name).open("a") as file:
             file.write(code)
     extended = {"env": os.environ | {"PYTHONPATH": str(tmp_path)}}
-    rows = run_json(trained, "mistakes", "--dataset", "tiny", **extended)["rows"]
-    predicted, labels = load_predictions(
-        cache_tool.Artifact.open(run_json(trained, "followup", "--dataset", "tiny")["path"])
-    )
-    assert (len(rows), sum(row["mistakes"] for row in rows)) == (3, (predicted != labels).sum())
-    assert run_json(trained, "list", **extended)["rows"][-1]["name"].startswith("mistakes/")
+    result = run_json(trained, "tally", "tiny", "--dataset", "tiny", "--least", 0.25, **extended)
+    predicted, _ = load_predictions(cache_tool.train(trained, "tiny", erf=11))
+    assert [row["count"] for row in result["rows"]] == np.unique(predicted, return_counts=True)[1].tolist()
     page = Path(run_json(trained, "report", **extended)["path"]).read_text()
-    assert "The follow-up makes" in page and "cachetool mistakes --dataset tiny --erf 11 --seed 0" in page
+    assert "erf11 answers for 15 of 15 images" in page
+    words = shlex.split(re.search("cachetool (tally [^<\n]*)", page)[1])
+    again = run(trained, *words, "--json", env=extended["env"] | {"PYTHONPROFILEIMPORTTIME": "1"})
+    assert json.loads(again.stdout)["path"] == result["path"] and not re.search(r" (torch|numpy)\n", again.stderr)
+    with (folder / "counting.py").open("a") as file:
+        file.write("# Edited.")
+    listed = run_json(trained, "list", **extended)["rows"]
+    assert [row["superseded"] for row in listed if row["path"] == result["path"]] == [True]
+    assert "erf11 answers for" in analysis.report(trained).read_text()  # Also where the command is unknown.
 
 
 def test_the_tutorial_finds_that_positions_matter_for_digits(tmp_path):

@@ -24,6 +24,7 @@ COMMANDS = {
     "reliance": Command("reliance", "analysis:reliance"),
     "rsa": Command("rsa", "analysis:rsa", ("references", "method", "subjects", "only", "values", "numbers")),
     "shape": Command("shape", "analysis:shape"),
+    "analyses": Command("", "", ("command", "arguments")),  # Each one's record names its command.
 }
 NETWORKS = ("bases", "followups")  # These show only in the learning curves.
 STUDY = ("ablations", "classes", "rsa", "mircs")  # The report says so while a dataset lacks one of these.

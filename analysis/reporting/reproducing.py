@@ -4,6 +4,7 @@ A field of a step, at any depth, is the option of its name, if the command has o
 """
 
 import inspect
+import json
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +13,7 @@ from pkgutil import resolve_name
 from typing import Any
 
 from analysis.methods.classes.steps import MIN_F1
-from analysis.reporting.layout import COMMANDS
+from analysis.reporting.layout import COMMANDS, Command
 from cache_tool.artifacts.artifact import Artifact
 from cache_tool.artifacts.manifests import parts_of
 from cache_tool.artifacts.records import RecordError, from_record
@@ -53,7 +54,7 @@ def _step(record: dict[str, Any]) -> Any:
 
 def _typed_network(record: dict[str, Any]) -> dict[str, Any]:
     """A text read-out is the default, and naming it would be refused for a network beside it that has none."""
-    typed: dict[str, Any] = {"classes": "FILE" * bool(record.get("classes"))}
+    typed: dict[str, Any] = {"classes": record.get("classes_file")}
     typed |= {name: None for name, default in (("readout", "text"), ("prompt", PROMPT)) if record.get(name) == default}
     if record.get("name") and (weights := record["weights"])["type"] == "Pretrained":
         option = "weights" if weights["file"] else "backbone"
@@ -74,6 +75,8 @@ def _fields(record: dict[str, Any]) -> dict[str, Any]:
             pairs = zip(record["names"], record["images"], strict=True)
             sets = [images | {"name": f"{name}=" * (name != images["name"]) + images["name"]} for name, images in pairs]
             return record | {"images": sets}
+        case "CachedCall":
+            return record | json.loads(record["arguments"])
         case "Pixels":
             return record | {"size": record["size"] or None}
         case "Base":
@@ -139,7 +142,12 @@ def joined(values: list[Any]) -> Any:
 def command_for(artifact: Artifact, dataset: str = "") -> str:
     """The command that gives an artifact. ``dataset`` is the name that its dataset has now."""
     command = COMMANDS[artifact.manifest["kind"]]
-    parameters = inspect.signature(resolve_name(command.function)).parameters
+    if own := artifact.manifest["step"].get("command"):
+        command = Command(own.replace("_", "-"), f"analysis:{own}")
+    try:
+        parameters = inspect.signature(resolve_name(command.function)).parameters
+    except AttributeError:
+        return f"# This cachetool has no command {command.name}."
     arguments: list[Any] = []
     options = {}
     for name, values in (stored_options(artifact) | ({"dataset": [dataset]} if dataset else {})).items():

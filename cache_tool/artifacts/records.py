@@ -16,7 +16,7 @@ KINDS = (
     "datasets", "imagesets", "pretrained", "images", "pictures", "surveys", "backbones", "bases", "caches", "followups",
     "readouts", "features", "scrambles", "ablations", "comparisons", "predictions", "evaluations", "sweeps", "classes",
     "evidence", "depths", "clusters", "mircs", "explanations", "decisions", "reliance", "stimuli", "rdms", "rsa",
-    "shape", "curves", "answers",
+    "shape", "analyses", "curves", "answers",
 )  # fmt: skip
 BULKY = ("images", "caches", "features")  # These are large, and can be made again without training.
 
@@ -69,6 +69,7 @@ TYPES = {
     "ShapePredictions": "analysis.methods.shape.steps:ShapePredictions",
     "ShapeChanged": "analysis.methods.shape.steps:ShapeChanged",
     "ShapeTests": "analysis.methods.shape.steps:ShapeTests",
+    "CachedCall": "analysis.cached:CachedCall",
     "Curves": "analysis.reporting.steps:Curves",
     "Answer": "analysis.reporting.steps:Answer",
 }

@@ -43,8 +43,9 @@ def test_the_demos_parts_lie_alike_between_a_followups_strides_in_every_class():
 
 def test_the_demo_gives_its_known_answer(tmp_path):
     base, spatial, scrambled = run_json(tmp_path, "demo")["rows"]
-    assert base["arrangement"] < 0.5 and spatial["arrangement"] > 0.75 and scrambled["arrangement"] < 0.5
-    # The demo's brief follow-up scores 92% to 97%, by seed and processor. A longer one must solve the task.
+    # The demo's brief follow-up scores 92% to 97%, by seed and processor. The bound allows 4 more mistakes in 72.
+    assert base["arrangement"] < 0.5 and spatial["arrangement"] > 0.85 and scrambled["arrangement"] < 0.5
+    # A longer one must solve the task.
     assert followup.train_followup(cache_tool.Workspace(tmp_path), "demo", epochs=30).accuracy > 0.975
     assert min(row["texture"] for row in (base, spatial, scrambled)) > 0.95
     ranked = [row["class"] for row in analysis.classes(cache_tool.Workspace(tmp_path), "demo", erf=11).rows]
