@@ -37,6 +37,11 @@ def path_names(path: str | os.PathLike[str], suffix: bool = True) -> list[str]:
     return names if suffix else [name.removesuffix(whole.suffix) for name in names] + names
 
 
+def file_name(table: Any) -> str:
+    """What a printed command calls a table: the name of its file, or FILE if Python gave its content."""
+    return "" if table is None else Path(table).name if isinstance(table, str | os.PathLike) else "FILE"
+
+
 def told_apart(given: Sequence[str], defaults: Sequence[Sequence[str]]) -> list[str]:
     """Each thing's given name, or else the first of its defaults that no other has. The last resort is a number."""
     if twice := [name for name, count in Counter(given).items() if name and count > 1]:

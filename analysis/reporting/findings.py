@@ -76,9 +76,18 @@ def _topic(artifact: Artifact) -> list[Any]:
     return [record.get(name) for name in COMMANDS[_kind(artifact)].topic]
 
 
+def _deciders(artifact: Artifact) -> set[str]:
+    """A result's whole networks, each with its input and its read-out, of which its parents do not tell."""
+    record, unimportant = artifact.manifest["step"], ("name", "seconds", "fit", "classes_file")
+    networks = [record["network"]] if _kind(artifact) == "analyses" else record.get("networks", ())
+    return {str([item for item in network.items() if item[1] and item[0] not in unimportant]) for network in networks}
+
+
 def _covers(wider: Artifact, other: Artifact) -> bool:
     """Whether one result shows all that another does, so that the report can leave the other out."""
     if _kind(wider) != _kind(other) or _topic(other) not in ([], _topic(wider)):
+        return False
+    if not _deciders(other) <= _deciders(wider):
         return False
     ours, theirs = set(wider.manifest["parents"]), set(other.manifest["parents"])
     ages = [(bool(_topic(artifact)), artifact.manifest["created"]) for artifact in (wider, other)]
@@ -97,6 +106,8 @@ def _mostly_in(results: Sequence[Artifact], result: Artifact) -> bool:
     """Whether a fuller result of the same kind is made from over half of what this one is made from."""
     parents = set(result.manifest["parents"])
     alike = (other for other in results if (_kind(other), _topic(other)) == (_kind(result), _topic(result)))
+    if deciders := _deciders(result):
+        alike = (other for other in alike if deciders & _deciders(other))
     wider = (theirs for other in alike if len(theirs := set(other.manifest["parents"])) > len(parents))
     return any(2 * len(theirs & parents) > len(parents) for theirs in wider)
 

@@ -39,6 +39,7 @@ class Network:
     categories: tuple[tuple[str, tuple[str | int, ...]], ...] = ()
     name: str = ""  # The user's, in place of that of its weights.
     fit: str = ""  # As the user has asked for it. Only the command that repeats a result needs it.
+    classes_file: str = ""  # Likewise, the name of the file that ``classes`` came from.
 
     @classmethod
     def of(cls, trial: Trial, classifier: Step | None = None, name: str = "") -> "Network":

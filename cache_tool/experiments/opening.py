@@ -20,7 +20,7 @@ from cache_tool.experiments.networks import Network
 from cache_tool.experiments.options import ModelOptions, listed
 from cache_tool.experiments.request import Request
 from cache_tool.models.choices import PROMPT, choose_readout, class_list
-from cache_tool.naming import Named, path_names, told_apart, with_names
+from cache_tool.naming import Named, file_name, path_names, told_apart, with_names
 from cache_tool.public import refuse_options
 from cache_tool.recipe import PRESETS
 
@@ -54,9 +54,9 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
     # For each network, the user's name, the default names and the key of its weights.
     naming: list[tuple[str, tuple[str, ...], str]] = [("", (base.label,), base.weights.key) for base in networks]
     typed = product(backbones, checkpoints or [("", "")])
-    for ((name, _), (file_name, file)), (step, preprocessing) in zip(typed, opened, strict=True):
-        stated, defaults = f"{name} {file_name}".strip(), [step.label, f"{step.library}:{step.name}"]
-        if len(checkpoints) > 1 and not file_name:
+    for ((name, _), (checkpoint, file)), (step, preprocessing) in zip(typed, opened, strict=True):
+        stated, defaults = f"{name} {checkpoint}".strip(), [step.label, f"{step.library}:{step.name}"]
+        if len(checkpoints) > 1 and not checkpoint:
             stated, defaults = "", [f"{name} {stem}".lstrip() for stem in path_names(file, suffix=False)]
         naming.append((stated, tuple(defaults), step.key))
         macs = USES_OF_A_WEIGHT * workspace.get(step).manifest["bytes"] / 4 * (preprocessing.size / 224) ** 2
@@ -79,6 +79,7 @@ def with_readouts(workspace: Workspace, networks: Sequence[Network], options: Ma
         own_prompt = prompt if has_text or not any(reading) else None
         kind = choose_readout(readout, has_text, examples is not None, own_prompt, bool(classes))
         settings = {"readout": "" if kind == "head" else kind, "prompt": (prompt or PROMPT) * (kind == "text")}
+        settings["classes_file"] = file_name(options.get("classes"))
         chosen.append(replace(network, classes=classes, examples=examples, **settings))  # type: ignore[arg-type]
     return tuple(chosen)
 

@@ -1,6 +1,5 @@
 """``evaluate``."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,7 +13,7 @@ from cache_tool.experiments.opening import build_for, open_classifiers, refuse_t
 from cache_tool.experiments.options import Names, ReadoutOptions, TrainingOptions
 from cache_tool.experiments.request import Request
 from cache_tool.models.choices import category_table, text_classes
-from cache_tool.naming import named_sets, set_names
+from cache_tool.naming import file_name, named_sets, set_names
 from cache_tool.public import public, refuse_options
 from cache_tool.system.files import existing_file
 from followup.evaluation.matching import match_classes, read_pairs
@@ -72,7 +71,7 @@ def evaluate(
         sets = _open_sets(workspace, on, skip_unreadable)
         labels = text_classes([label for images in sets.values() for label in images.labels(workspace)], None)
         step = NetworkEvaluation(
-            networks, tuple(sets.values()), tuple(sets), tuple(table.items()), labels, _file_name(categories)
+            networks, tuple(sets.values()), tuple(sets), tuple(table.items()), labels, file_name(categories)
         )
         return build_for(workspace, networks, step, options)
 
@@ -94,16 +93,12 @@ def evaluate(
         chosen,
         repeats,
         tuple(matches.items()),
-        _file_name(class_map),
+        file_name(class_map),
     )
     refuse_unused_settings(options, evaluation.parents)
     if not any(name.startswith("test-") for name in chosen):
         refuse_options({"repeats": repeats != REPEATS}, "needs a test- condition")
     return request.build([evaluation])[0]
-
-
-def _file_name(table: Any) -> str:
-    return Path(table).name if isinstance(table, str | os.PathLike) else "FILE" * bool(table)
 
 
 def _open_sets(workspace: Workspace, on: Any, skip_unreadable: bool, trained_on: str = "") -> dict[str, ImageSet]:

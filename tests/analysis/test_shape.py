@@ -15,6 +15,7 @@ import cache_tool
 from analysis.methods.shape.categories import CATEGORIES, LABELS
 from analysis.methods.shape.checkout import trial_files
 from analysis.methods.shape.measures import triplet_bias
+from analysis.reporting.reproducing import command_for
 from cache_tool import InputError
 from cache_tool.data.catalogue import SHAPE_TESTS
 from tests.kit import centre_crops, small_cnn, text_model, tree
@@ -66,6 +67,7 @@ class Reader(nn.Module):
 def test_bias_accuracy_and_error_consistency_are_those_counted_by_hand(workspace, checkout):
     root, answers = checkout
     result = analysis.shape(workspace, backbone=Reader(), size=32, stimuli=root, layer="early", grid=32)
+    assert f"--layer early --grid 32 --stimuli {root.name}" in command_for(result)
     for row in result.rows:
         (shapes, textures), given = answers[row["test"]]
         own, right = given[1:] if row["source"] == "humans" else given[:1], given == shapes

@@ -18,7 +18,7 @@ from cache_tool.experiments.networks import Network
 from cache_tool.experiments.opening import build_for, open_classifiers
 from cache_tool.experiments.options import ModelOptions, Names
 from cache_tool.models.choices import category_table
-from cache_tool.naming import named_sets, set_names
+from cache_tool.naming import file_name, named_sets, set_names
 from cache_tool.public import public
 
 
@@ -95,6 +95,5 @@ def reliance(
         for network in networks
         for whole, chosen in zip(opened, sets, strict=True)
     )
-    file = Path(categories).name if isinstance(categories, str | Path) else "FILE" * bool(table)
-    step = Reliance(networks, tuple(sets), tuple(names), changes, runs, tuple(remarks), limit, file)
+    step = Reliance(networks, tuple(sets), tuple(names), changes, runs, tuple(remarks), limit, file_name(categories))
     return build_for(workspace, networks, step, options)

@@ -46,7 +46,7 @@ def shape(
         >>> analysis.shape(workspace, backbone="timm:resnet18.a1_in1k").table  # doctest: +SKIP
     """
     changes, networks = chosen_scrambles(layer, grid, repeats, permutation_seed), open_classifiers(workspace, options)
-    if stimuli is None:
+    if downloaded := stimuli is None:
         from cache_tool.data.downloads import unpack_download
 
         stimuli = unpack_download(workspace, SHAPE_STIMULI)
@@ -55,4 +55,5 @@ def shape(
     files = trial_files(root, {test: workspace.get(images).read_json(INDEX)["paths"] for test, images in sets.items()})
     trials = tuple(tuple((str(file), checksum(file)) for file in people) for people in files.values())
     as_shown = [replace(network, preprocessing=network.preprocessing.uncropped) for network in networks]
-    return build_for(workspace, as_shown, ShapeTests(networks, tuple(sets.values()), trials, changes), options)
+    step = ShapeTests(networks, tuple(sets.values()), trials, changes, "" if downloaded else root.name)
+    return build_for(workspace, as_shown, step, options)

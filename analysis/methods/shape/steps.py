@@ -63,6 +63,7 @@ class ShapeTests(NetworksResult):
     images: tuple[ImageSet, ...]  # For each test.
     trials: tuple[tuple[tuple[str, str], ...], ...]  # For each test, each person's file and its checksum.
     changes: Changes | None = None
+    stimuli: str = ""  # The name of the user's own checkout. Only the report's command needs it.
 
     @cached_property
     def measurements(self) -> dict[str, list[PerImage]]:
