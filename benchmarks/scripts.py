@@ -6,6 +6,8 @@ Usage: python -m benchmarks.scripts TASK IMAGES MODEL LAYERS
 import os
 import sys
 import tempfile
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import timm
@@ -14,6 +16,7 @@ from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+SIDES = {"layer1": 56, "layer2": 28, "layer3": 14, "layer4": 7}  # Of a ResNet's maps.
 
 
 def opened(images, name):
@@ -45,24 +48,51 @@ def shuffle_tiles(maps, grid):
     return moved
 
 
+def mirror_tiles(images, grid):
+    tile, mirrored = images.shape[-1] // grid, images.clone()
+    for row, column in np.argwhere(np.indices((grid, grid)).sum(0) % 2) * tile:
+        part = (..., slice(row, row + tile), slice(column, column + tile))
+        mirrored[part] = images[part].flip(3)
+    return mirrored
+
+
 def reliance(images, name, layers):
-    """The whole network runs again for each layer and grid."""
-    (model, loader), agreeing = opened(images, name), []
+    """The whole network runs again for each layer, grid and control. A ViT's blocks get other position codes."""
+    (model, loader), codes, similar = opened(images, name), {}, []
 
-    def scramble(output, grid):
-        if output.ndim == 4:
-            return shuffle_tiles(output, grid) if grid <= output.shape[-1] else output
-        patches = output[:, -196:].mT.unflatten(2, (14, 14))
-        return torch.cat([output[:, :-196], shuffle_tiles(patches, grid).flatten(2).mT], 1)
+    def embed(batch, layer=None, change=None):
+        with (
+            model.get_submodule(layer).register_forward_hook(lambda *call: change(call[2])) if layer else nullcontext()
+        ):
+            return model.forward_head(model.forward_features(batch), pre_logits=True)
 
+    def move_codes(layer, grid, channels, tokens):
+        maps = codes[layer].T.reshape(1, -1, 14, 14).expand(len(tokens), -1, -1, -1)
+        moves = (shuffle_tiles(maps, grid) - maps)[:, channels].flatten(2).mT
+        return torch.cat([tokens[:, :-196], tokens[:, -196:] + moves], 1)
+
+    if hasattr(model, "pos_embed"):
+        hooks = [
+            model.get_submodule(layer).register_forward_hook(
+                lambda *call, layer=layer: codes.update({layer: call[2][:, -196:].median(0).values})
+            )
+            for layer in layers
+        ]
+        model(torch.rand(15, 3, 16, 16, device=DEVICE).repeat(1, 1, 14, 14))
+        for hook in hooks:
+            hook.remove()
     for batch, _ in loader:
-        intact = model(batch := batch.to(DEVICE)).argmax(1)
+        intact = embed(batch := batch.to(DEVICE))
         for grid in (2, 7, 14):
-            agreeing.append(model(shuffle_tiles(batch, grid)).argmax(1) == intact)
+            changed = [embed(shuffle_tiles(batch, grid)), embed(mirror_tiles(batch, grid))]
             for layer in layers:
-                with model.get_submodule(layer).register_forward_hook(lambda *call, g=grid: scramble(call[2], g)):
-                    agreeing.append(model(batch).argmax(1) == intact)
-    print(torch.cat(agreeing).float().mean())
+                if codes:
+                    orders = (slice(None), torch.randperm(model.embed_dim))
+                    changed += [embed(batch, layer, partial(move_codes, layer, grid, order)) for order in orders]
+                elif grid <= SIDES[layer]:
+                    changed.append(embed(batch, layer, partial(shuffle_tiles, grid=grid)))
+            similar += [torch.cosine_similarity(embedding, intact) for embedding in changed]
+    print(torch.cat(similar).mean())
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from benchmarks.inputs import RESNET, clear
 RESNET18 = "timm:resnet18.a1_in1k"
 VIT = "timm:vit_small_patch16_224.augreg_in21k_ft_in1k"
 STAGES = "layer1,layer2,layer3,layer4"
+BLOCKS = ",".join(f"blocks.{number}" for number in range(1, 12, 2))
 
 
 def _ready(inputs, backbone):
@@ -72,7 +73,7 @@ def added(inputs):
 
 def reliance(inputs):
     """`reliance` with its default layers and grids, on photos."""
-    for backbone, count, layers in ((RESNET18, 400, STAGES), (VIT, 100, "patch_embed,blocks.0")):
+    for backbone, count, layers in ((RESNET18, 400, STAGES), (VIT, 40, BLOCKS)):
         workspace, images = _ready(inputs, backbone)[0], inputs.images("photos", count, 5)
         ours = command(workspace, "reliance", images, "--backbone", backbone)
         against = {"hook loop": _script("scripts", "reliance", images, backbone[5:], layers)}
