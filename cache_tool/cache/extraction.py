@@ -54,7 +54,7 @@ class Target(NamedTuple):
     earlier: Earlier | None
 
 
-class Layer(NamedTuple):
+class PartTarget(NamedTuple):
     """What a worker needs of a target, for one part."""
 
     source: Source
@@ -133,7 +133,9 @@ def _write_caches(
         length = max(max(shards), SHARDS_PER_PART * min(shards))
         for start in range(0, len(places), length):
             span = places[start : start + length]
-            layers = [Layer(source, own, Reuse.of(earlier, split, start, len(span))) for source, own, earlier in chosen]
+            layers = [
+                PartTarget(source, own, Reuse.of(earlier, split, start, len(span))) for source, own, earlier in chosen
+            ]
             parts[f"{split}-{start}-{length}"] = partial(_extract_part, work, layers, split, start, span, min(shards))
     done = spread_together(jobs, f"Extracting {work.title}", parts)
     outliers = [place for place in range(len(jobs)) if any(part[place][OUTLIER] for part in done)]
@@ -178,7 +180,7 @@ def _calibrate(work: Extraction, sources: Sequence[Source], jobs: Sequence[Job])
 
 
 def _extract_part(
-    work: Extraction, layers: Sequence[Layer], split: str, start: int, places: np.ndarray, block: int,
+    work: Extraction, layers: Sequence[PartTarget], split: str, start: int, places: np.ndarray, block: int,
     jobs: Sequence[Job],
 ) -> list[Summary]:  # fmt: skip
     """It goes through the ``places`` in blocks of so many images, which divide every shard."""

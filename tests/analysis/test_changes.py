@@ -12,7 +12,7 @@ from torch import nn
 import cache_tool
 from analysis.methods.reliance.changes import choose_changes, saved_tiles
 from analysis.methods.reliance.measuring import measure_changes
-from analysis.methods.reliance.places import NOISE_PICTURES, usual_layers
+from analysis.methods.reliance.places import noise_pictures, usual_layers
 from cache_tool import InputError
 from cache_tool.models.loop import run
 from tests.kit import hooked, relative_error, small_cnn
@@ -115,17 +115,19 @@ def test_shuffles_controls_and_other_changes_of_a_cnn_equal_a_plain_loop():
 def test_position_codes_and_their_control_equal_a_plain_loop(make, block, last, head, prefix):
     network = make()
     at, rows, tiles = measured(network, [block, last], 4)
-    noise = torch.rand((NOISE_PICTURES, 3, 8, 8), generator=torch.Generator().manual_seed(0)).repeat(1, 1, 4, 4)
-    codes = hooked(network, [block], noise)[block][:, prefix:].median(0).values
+    codes = hooked(network, [block], noise_pictures(32))[block][:, prefix:].median(0).values
+    model = cache_tool.open_model(network, **PLAIN)
+    pictures = np.abs(run(model.scoring(), model.gather(IMAGES)).pictures).tolist()
+    permuted = [np.random.default_rng([0, 0, picture]).permutation(16) for picture in pictures]
 
     def told(tokens, channels):
         tokens = tokens.clone()
         for image, order in enumerate(tiles["tiles 4"].tolist()):
             for place, source in enumerate(order):
-                tokens[image, prefix + source] += (codes[place] - codes[source])[channels]
+                tokens[image, prefix + source] += (codes[place] - codes[source])[channels[image]]
         return tokens
 
-    for key, channels in (("passes", np.arange(16)), ("control", np.random.default_rng([0, 0]).permutation(16))):
+    for key, channels in (("passes", [np.arange(16)] * len(IMAGES)), ("control", permuted)):
         truth = embedding(network, head, IMAGES, block, lambda tokens, channels=channels: told(tokens, channels))
         assert relative_error(at(block, key=key), truth) < 1e-4 < 0.01 < relative_error(truth, at("pixels", "none"))
     assert [(row["method"], row["note"]) for row in rows[2:]] == [("position codes", None), (None, "cannot matter")]

@@ -109,12 +109,15 @@ class _Passes:
             self._row(place.layer, change, note=place.verdict or None, passes=passes)
 
     def _shuffled(self, place: Place | None, grid: int, repeat: int, control: bool, batch: Batch) -> Outcome:
-        orders = send(tile_orders(np.abs(batch.pictures).tolist(), grid, repeat, self._changes.seed), self._device)
+        pictures, seed = np.abs(batch.pictures).tolist(), self._changes.seed
+        orders = send(tile_orders(pictures, grid, repeat, seed), self._device)
         if place is None:
             return self._scorer(permute(batch.images, tile_positions(orders, self._size, grid)))
-        channels = np.random.default_rng([self._changes.seed, repeat]).permutation(place.layer.map_shape[0])
-        positions = tile_positions(orders, place.layer.tap.side, grid)
-        change = place.shuffle(positions, send(channels, self._device) if control else None)
+        channels = None
+        if control:  # With one order for all images, its luck would be in no interval.
+            streams = (np.random.default_rng([seed, repeat, picture]) for picture in pictures)
+            channels = send(np.stack([rng.permutation(place.layer.map_shape[0]) for rng in streams]), self._device)
+        change = place.shuffle(tile_positions(orders, place.layer.tap.side, grid), channels)
         return self._rerun.changed(place.layer.tap, change)
 
     def _add_shuffles(self) -> None:

@@ -30,7 +30,8 @@ EXPLANATIONS = {
 }
 ROUNDING = 2e-5  # Of an output. Adding the same numbers in another order changes it by a tenth of this.
 SPACED_BLOCKS = 6  # So many span a network whose maps all have one size.
-NOISE_PICTURES = 15  # A position's code is the median of its vectors for these.
+NOISE_PAIRS = 15
+NOISE_SCALES = {4: 1.0, 12: 0.75, 40: 0.5, 112: 0.25}  # The strength of the noise, by its cells across the picture.
 Outcome = tuple[Tensor, Tensor]  # Embeddings and logits.
 
 
@@ -48,12 +49,14 @@ class Place(NamedTuple):
     def shuffle(self, positions: Tensor, channels: Tensor | None = None) -> Change:
         """The change that gives position ``i`` the vector of ``positions[i]``, or tells that vector that it lies there.
 
-        With an order of the ``channels`` it is the control, which adds as much and says nothing of place.
+        With each image's order of the ``channels`` it is the control, which adds as much and says nothing of place.
         """
         if self.codes is None:
             return self.on_map(lambda maps: permute(maps, positions))
         moves = permute(self.codes.expand(len(positions), -1, -1, -1), positions.argsort(1)) - self.codes
-        return self.on_map(lambda maps: maps + (moves if channels is None else moves[:, channels]))
+        if channels is not None:
+            moves = moves.take_along_dim(channels[:, :, None, None], 1)
+        return self.on_map(lambda maps: maps + moves)
 
 
 def _is_branch(layer: Layer, outer: Layer) -> bool:
@@ -82,6 +85,19 @@ def usual_layers(anatomy: Anatomy) -> list[Layer]:
         spaced = span > 0.6 and count > 1
         chosen.append([blocks[count * n // wanted - 1] for n in range(1, wanted + 1)] if spaced else alike[-1:])
     return [layer for group in chosen[-4:] for layer in group]
+
+
+def noise_pictures(size: int) -> Tensor:
+    """A grey picture, pictures of fixed noise at several scales, and their negatives, which cancel most of the noise.
+
+    Like a photo's, the noise is strongest at coarse scales. Independent pixels are so unlike a photo that they give
+    DINOv2 codes whose control falls to a similarity of 0.1.
+    """
+    generator, noise = torch.Generator().manual_seed(0), torch.zeros(NOISE_PAIRS, 3, size, size)
+    for cells, strength in NOISE_SCALES.items():
+        colours, lightness = (torch.rand((NOISE_PAIRS, n, cells, cells), generator=generator) for n in (3, 1))
+        noise += strength * interpolate((colours + lightness - 1) / 2, size, mode="bicubic")
+    return (0.5 + torch.cat([0 * noise[:1], noise, -noise])).clamp(0, 1)
 
 
 class Examination:
@@ -117,23 +133,15 @@ class Examination:
         return self.rerun.changed(place.layer.tap, place.shuffle(self._order(place.layer.tap.side)))
 
     def _codes(self, layers: Sequence[Layer]) -> dict[str, Tensor]:
-        """Each layer's median map over pictures of uniform noise. A few vectors of huge norm would spoil a mean.
-
-        A picture repeats one patch of noise, so that its vectors differ by their places alone. With independent
-        pixels, what is left of the noise outweighs DINOv2's early codes, and their control falls to 0.1.
-        """
-        size, codes = self._anatomy.size, dict[str, Tensor]()
-        for side, alike in ((side, list(group)) for side, group in groupby(layers, lambda layer: layer.tap.side)):
-            patch = max(1, size // side)
-            noise = probe((NOISE_PICTURES, 3, patch, patch)).repeat(1, 1, *[-(-size // patch)] * 2)[..., :size, :size]
-            maps = self._frozen.run(
-                Cuts(self.scorer.network, [layer.tap for layer in alike]), noise.to(self.images.device)
-            )
-            codes |= {
-                layer.name: stack.sort(0).values[NOISE_PICTURES // 2, None].clone()
-                for layer, stack in zip(alike, maps, strict=True)
-            }
-        return codes
+        """Each layer's median map over pictures of noise. A few vectors of huge norm would spoil a mean."""
+        if not layers:
+            return {}
+        noise = noise_pictures(self._anatomy.size).to(self.images.device)
+        maps = self._frozen.run(Cuts(self.scorer.network, [layer.tap for layer in layers]), noise)
+        return {
+            layer.name: stack.sort(0).values[NOISE_PAIRS, None].clone()
+            for layer, stack in zip(layers, maps, strict=True)
+        }
 
     def cuts(self) -> list[Place]:
         """A place for each layer, with the verdict that it is no map or no cut, if it is not."""
