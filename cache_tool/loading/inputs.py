@@ -93,8 +93,7 @@ def timm_settings(model: nn.Module) -> Settings:
     resize, mode = max(size, int(size / config["crop_pct"])), config["crop_mode"]
     steps = Preprocessing(resize, size, config["interpolation"], False, mode == "squash", mode == "border")
     colours = "grey" if _input_channels(model) == 1 else "rgb"
-    settings = {"mean": config["mean"], "std": config["std"], "preprocessing": asdict(steps), "colours": colours}
-    return settings | ({"needs_fit": True} if steps.pad else {})  # timm pads with another colour than ours.
+    return {"mean": config["mean"], "std": config["std"], "preprocessing": asdict(steps), "colours": colours}
 
 
 def _library_settings(model: Any) -> Settings | None:

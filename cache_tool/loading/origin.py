@@ -163,7 +163,7 @@ def choose_preprocessing(origin: Origin, settings: Settings, default: Preprocess
         steps = replace(steps, resize=resize, pad=fit == "pad", squash=fit == "squash")
     elif default.pad or default.squash:  # The dataset's owner knows what a crop would lose.
         steps = replace(steps, pad=default.pad, squash=default.squash)
-    elif settings.get("needs_fit"):
+    elif settings.get("needs_fit") or steps.pad:  # The libraries pad with other colours than ours.
         raise InputError(
             f"The library of {origin.label} treats an oblong picture in a way that cachetool cannot repeat. "
             "Say how pictures become square, with --fit crop, pad or squash."

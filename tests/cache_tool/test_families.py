@@ -34,7 +34,7 @@ TIMM = {
         "num_heads": (1, 2),
         "window_size": 4,
     },
-    "hiera_tiny_224": {"img_size": (64, 64), "embed_dim": 8, "stages": (1, 1, 1, 1)},
+    "hiera_tiny_224": {"img_size": (64, 64), "embed_dim": 32, "stages": (1, 1, 1, 1)},
     "pvt_v2_b0": {"depths": (1, 1, 1, 1), "embed_dims": (8, 8, 20, 16)},
 }
 TORCHVISION = {

@@ -179,9 +179,10 @@ class Wrapper(nn.Module):
 def test_a_timm_model_that_pads_with_its_mean_needs_a_fit(tmp_path):
     model = timm.create_model("test_resnet", pretrained_cfg_overlay={"crop_mode": "border"})
     timm.models._hub.save_for_hf(model, tmp_path, safe_serialization=True)
-    with pytest.raises(InputError, match="oblong"):
-        load_backbone(f"timm:{tmp_path}")
-    assert load_backbone(f"timm:{tmp_path}", fit="pad").preprocessing.pad and load_backbone(model).preprocessing.pad
+    for backbone in (f"timm:{tmp_path}", model):
+        with pytest.raises(InputError, match="oblong"):
+            load_backbone(backbone)
+        assert load_backbone(backbone, fit="pad").preprocessing.pad
 
 
 def test_a_wrapped_transformers_model_gets_its_processors_pixels_or_is_refused(tmp_path):
