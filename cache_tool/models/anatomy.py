@@ -13,7 +13,7 @@ from cache_tool.loading.origin import ALL
 from cache_tool.models.layout import Layouts
 from cache_tool.models.outputs import Output, find_output
 from cache_tool.models.taps import Tap
-from cache_tool.models.tracing import Run, Trace, trace
+from cache_tool.models.tracing import LayerRun, Trace, trace
 from cache_tool.networks.devices import computing
 from cache_tool.networks.normalised import Normalised
 
@@ -74,7 +74,7 @@ class Anatomy:
         return find_output(self.trace, self.network.declared, self._stated, self.name)
 
     @cached_property
-    def _listed(self) -> dict[str, Run]:
+    def _listed(self) -> dict[str, LayerRun]:
         declared, model = self.network.declared, self.network.model
         names = declared.layers or _stages(model, len(list(self.network.modules())))
         last = {run.module: run for run in self.trace.runs}
@@ -88,7 +88,7 @@ class Anatomy:
     def _layouts(self) -> Layouts:
         return Layouts(self.network, self.size, self.trace.runs, list(self._listed.values()))
 
-    def _run(self, given: str) -> Run:
+    def _run(self, given: str) -> LayerRun:
         """From ``LAYER``, which is its last run, or ``LAYER@STEP``."""
         name, marked, step = given.partition("@")
         modules = dict(self.network.model.named_modules(remove_duplicate=False))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from cache_tool.models.taps import Tap, Tapped, as_tokens
-from cache_tool.models.tracing import Run
+from cache_tool.models.tracing import LayerRun
 from cache_tool.networks.freezing import probe
 from cache_tool.networks.normalised import Normalised
 
@@ -33,13 +33,13 @@ class _Effect(NamedTuple):
 class Layouts:
     """The layouts of one network's layers. ``listed`` are its stages and blocks, which are tried together."""
 
-    def __init__(self, network: Normalised, size: int, runs: Sequence[Run], listed: Sequence[Run]) -> None:
+    def __init__(self, network: Normalised, size: int, runs: Sequence[LayerRun], listed: Sequence[LayerRun]) -> None:
         self._network, self._size, self._listed = network, size, listed
         self._sides = sorted({run.shape[1] for run in runs if len(run.shape) == 3 and run.shape[1] == run.shape[2]})
         self._placed: dict[Tap, Tap] = {}
         self._effects: dict[tuple[int, Tap], _Effect] = {}
 
-    def tap(self, run: Run) -> Tap:
+    def tap(self, run: LayerRun) -> Tap:
         """The run's tap, with its layout. Its ``side`` is 0 if its output cannot be placed in the image."""
         if run.tap not in self._placed:
             placed = run.tap
@@ -50,13 +50,13 @@ class Layouts:
             self._placed[run.tap] = placed
         return self._placed[run.tap]
 
-    def _before(self, run: Run) -> Run | None:
+    def _before(self, run: LayerRun) -> LayerRun | None:
         """The last listed layer before this one that has as many axes, and as many tokens if it has tokens."""
         earlier = (other for other in self._listed[::-1] if other.origin < run.origin)
         alike = (other for other in earlier if len(other.shape) == len(run.shape))
         return next((other for other in alike if len(run.shape) == 3 or other.shape[0] == run.shape[0]), None)
 
-    def _effect(self, run: Run, side: int) -> _Effect:
+    def _effect(self, run: LayerRun, side: int) -> _Effect:
         if (side, run.tap) not in self._effects:
             images = probe((1, 3, self._size, self._size)).repeat(1 + len(SPOTS), 1, 1, 1)
             for image, (y, x) in zip(images[1:], _cells(side), strict=True):
@@ -70,7 +70,7 @@ class Layouts:
                 self._effects[side, tap] = _Effect(output[0].clone(), *changes)
         return self._effects[side, run.tap]
 
-    def _map(self, run: Run) -> Tap:
+    def _map(self, run: LayerRun) -> Tap:
         """The image is square, so two equal axes are its sides. With three, a painted cell shows which they are."""
         first, second, third = run.shape
         if second == 1 or second not in (first, third):
@@ -89,7 +89,7 @@ class Layouts:
         fitting = [side for side in self._sides if 4 <= side * side <= count]
         return list(dict.fromkeys([*fitting[-1:], math.isqrt(count)])) if count >= 4 else []
 
-    def _in_rows(self, run: Run, tokens_last: bool) -> Tap | None:
+    def _in_rows(self, run: LayerRun, tokens_last: bool) -> Tap | None:
         """Usually the tokens come row by row, so that a painted cell's place gives that of the token that changes."""
         count = run.shape[tokens_last]
         for side in self._possible_sides(count):
@@ -102,7 +102,7 @@ class Layouts:
                 return tap._replace(order=tuple(range(starts[0], starts[0] + side * side)))
         return None
 
-    def _successors(self, run: Run, before: Run) -> np.ndarray | None:
+    def _successors(self, run: LayerRun, before: LayerRun) -> np.ndarray | None:
         """For each token of an earlier layer of the same shape, the one that it has become, if their likeness shows."""
         side, earlier = self._possible_sides(max(4, run.shape[0]))[0], self.tap(before)
         outputs = (as_tokens(self._effect(layer, side).output[None], earlier)[0].double() for layer in (before, run))
@@ -112,7 +112,7 @@ class Layouts:
             return unmoved
         return nearest if len(set(nearest)) == len(nearest) > 9 else None  # Fewer could pair off by chance.
 
-    def _tokens(self, run: Run) -> Tap:
+    def _tokens(self, run: LayerRun) -> Tap:
         """Blocks mix their tokens more and more, so the place of a late one is best told by where it came from."""
         before = self._before(run)
         earlier = self.tap(before) if before else run.tap

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from cache_tool.errors import InputError, some_of
 from cache_tool.loading.checkpoints import is_inside
 from cache_tool.models.taps import Tap
-from cache_tool.models.tracing import IMAGES, Path, Run, Trace, is_vector
+from cache_tool.models.tracing import IMAGES, LayerRun, Path, Trace, is_vector
 from cache_tool.networks.normalised import Declared
 
 LOGITS, PROBABILITIES, SIGMOIDS, EMBEDDING = "logits", "probabilities", "sigmoids", "embedding"
@@ -61,7 +61,7 @@ def _choose(traced: Trace, stated: int, name: str) -> Path:
     return vectors[0] if vectors else list(outputs)[-1]
 
 
-def _width(run: Run) -> int:
+def _width(run: LayerRun) -> int:
     """The outputs of a convolution or a linear layer, and 0 for any other module."""
     weight = getattr(run.module, "weight", None)
     return len(weight) if isinstance(weight, Tensor) and weight.ndim > 1 else 0
@@ -115,7 +115,7 @@ def find_output(traced: Trace, declared: Declared, stated: int, name: str) -> Ou
     return Output(path, meaning, size, _head(weighted[-1], traced, size) if weighted else None)
 
 
-def _head(last: Run, traced: Trace, size: int) -> Tap | None:
+def _head(last: LayerRun, traced: Trace, size: int) -> Tap | None:
     """The last layer, if it is the classifier: its scores may then be pooled over a map, scaled or picked from."""
     if traced.product is None:
         return last.tap if _width(last) == size else None

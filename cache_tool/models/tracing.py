@@ -21,7 +21,7 @@ Path = tuple[str | int, ...]  # The keys and places that lead to one tensor in w
 _PRODUCTS = ("linear", "conv1d", "conv2d", "matmul", "mm", "bmm", "addmm", "einsum", "cdist", "cosine_similarity")
 
 
-class Run(NamedTuple):
+class LayerRun(NamedTuple):
     """One run of one module, whose output has something for each image."""
 
     module: nn.Module
@@ -37,7 +37,7 @@ class Run(NamedTuple):
 
 
 class Trace(NamedTuple):
-    runs: list[Run]  # In the order in which they end.
+    runs: list[LayerRun]  # In the order in which they end.
     outputs: dict[Path, Tensor]  # Those that have something for each image, in the order in which they are made.
     sigmoids: list[Tensor]  # What each sigmoid of a vector gave.
     product: Tensor | None  # The vector that the last matrix product gave, unless a map was made after it.
@@ -87,7 +87,7 @@ def _unlike_images(size: int) -> Tensor:
 
 def trace(network: Normalised, size: int, name: str) -> Trace:
     """Run a network once, and record each module's output."""
-    images, runs = _unlike_images(size), list[Run]()
+    images, runs = _unlike_images(size), list[LayerRun]()
     steps, load, origins = Counter[nn.Module](), Counter[str](), WeakIdKeyDictionary()
 
     def record(layer: str, module: nn.Module, given: Any, made: Any) -> None:
@@ -106,7 +106,9 @@ def trace(network: Normalised, size: int, name: str) -> Trace:
             tensors = (main_tensor(given), output.clone()) if kept else (None, None)
             totals = load["weighted"], load["macs"], load["values"]
             runs.append(
-                Run(module, tap, tuple(output.shape[1:]), origin, not output[0].equal(output[1]), *totals, *tensors)
+                LayerRun(
+                    module, tap, tuple(output.shape[1:]), origin, not output[0].equal(output[1]), *totals, *tensors
+                )
             )
 
     with ExitStack() as stack, blaming(f"{name} fails on images of {size} px. If it takes another size, give --size"):
