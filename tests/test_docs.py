@@ -55,7 +55,7 @@ def at_home(home, monkeypatch):
     monkeypatch.setattr("cache_tool.training.settings.MOST_EPOCHS", 1)
     monkeypatch.setattr("analysis.methods.mirc.steps.CLUSTER_IMAGES", 1)
     monkeypatch.setattr("analysis.methods.mirc.summary.GALLERY_IMAGES", 1)
-    tiny = make_recipe(**TINY | {"epochs": 4})
+    tiny = make_recipe(**TINY | {"epochs": 8})  # Follow-ups then score 80% or more, well clear of ``learned``.
     for name in PRESETS:
         monkeypatch.setitem(PRESETS, name, tiny)
     cache_tool.add_data(cache_tool.Workspace(), "animals", "photos")
