@@ -13,11 +13,16 @@ from cache_tool.public import described_arguments
 PAGE = Path(__file__).with_name("reference.md")
 INTRODUCTION = """# Python reference
 
-`docs/make_reference.py` writes this page from the docstrings, which `help` also shows. The examples follow the first
-sample of [the Python guide](python.md), with `numpy` as `np` and `torch` imported. A test runs them, on three classes
-of 25 small images.
+`docs/make_reference.py` writes this page from the docstrings, which `help` also shows. The examples assume the three
+packages, `torch`, `numpy` as `np`, and a [`workspace`](python.md#in-a-workspace) with the dataset `animals`. A test
+runs them, on three classes of 25 small images.
 """
-MEMBERS = {"Artifact": ("open", "accuracy", "rows", "table", "notes", "summary"), "CachedSplit": ("view", "paths")}
+MEMBERS = {
+    "Artifact": ("open", "accuracy", "rows", "table", "notes", "summary", "plot"),
+    "CachedSplit": ("view", "paths"),
+    "Model": ("layers", "features", "predict", "classes"),
+    "Result": ("rows", "table", "notes", "plot", "save"),
+}
 
 
 def exports():
@@ -29,7 +34,17 @@ def exports():
 def parameters(export):
     if inspect.isclass(export) and issubclass(export, Exception | list | dict):
         return []
-    return [one.replace(annotation=one.empty) for one in inspect.signature(export).parameters.values()]
+    return [given.replace(annotation=given.empty) for given in inspect.signature(export).parameters.values()]
+
+
+def member_line(export, name):
+    """A method with its arguments, or a property, and its docstring."""
+    member = getattr(export, name)
+    arguments = (
+        [parameter for parameter in parameters(member) if parameter.name != "self"] if callable(member) else None
+    )
+    call = "" if arguments is None else inspect.Signature(arguments)
+    return f"- `.{name}{call}`: {' '.join(inspect.getdoc(member).split())}"
 
 
 def entry(name, export, shared):
@@ -43,7 +58,7 @@ def entry(name, export, shared):
     if len(own) < len(arguments):
         parts.append("Its other arguments are among the [shared options](#shared-options).")
     if members := MEMBERS.get(export.__name__):
-        parts.append("\n".join(f"- `.{member}`: {inspect.getdoc(getattr(export, member))}" for member in members))
+        parts.append("\n".join(member_line(export, member) for member in members))
     if "Returns" in blocks:
         parts.append("Returns: " + " ".join(blocks["Returns"].split()))
     return "\n\n".join([*parts, f"```pycon\n{textwrap.dedent(blocks['Example']).strip()}\n```"])
