@@ -12,7 +12,7 @@ from torch import nn
 import cache_tool
 from analysis.methods.reliance.changes import choose_changes, saved_tiles
 from analysis.methods.reliance.measuring import measure_changes
-from analysis.methods.reliance.places import noise_pictures, usual_layers
+from analysis.methods.reliance.places import noise_pictures, position_codes, usual_layers
 from cache_tool import InputError
 from cache_tool.models.loop import run
 from tests.kit import hooked, relative_error, small_cnn
@@ -131,6 +131,14 @@ def test_position_codes_and_their_control_equal_a_plain_loop(make, block, last, 
         truth = embedding(network, head, IMAGES, block, lambda tokens, channels=channels: told(tokens, channels))
         assert relative_error(at(block, key=key), truth) < 1e-4 < 0.01 < relative_error(truth, at("pixels", "none"))
     assert [(row["method"], row["note"]) for row in rows[2:]] == [("position codes", None), (None, "cannot matter")]
+
+
+def test_a_place_that_always_holds_a_huge_vector_gets_no_code():
+    maps = torch.randn(1, 8, 5, 5, generator=torch.Generator().manual_seed(0)).repeat(3, 1, 1, 1)
+    maps[0, :, 0, 0] = maps[:, :, 4, 4] = 200
+    expected = maps[1:2].clone()
+    expected[..., 4, 4] = maps[1].flatten(1).median(1).values
+    assert torch.equal(position_codes(maps), expected)
 
 
 def test_before_the_first_block_exchanging_codes_is_shuffling_the_pixels():

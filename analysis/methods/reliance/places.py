@@ -32,6 +32,7 @@ ROUNDING = 2e-5  # Of an output. Adding the same numbers in another order change
 SPACED_BLOCKS = 6  # So many span a network whose maps all have one size.
 NOISE_PAIRS = 15
 NOISE_SCALES = {4: 1.0, 12: 0.75, 40: 0.5, 112: 0.25}  # The strength of the noise, by its cells across the picture.
+HUGE = 10  # Times the usual distance of a code from the middle. Real codes reach 4, and huge vectors about 50.
 Outcome = tuple[Tensor, Tensor]  # Embeddings and logits.
 
 
@@ -100,6 +101,17 @@ def noise_pictures(size: int) -> Tensor:
     return (0.5 + torch.cat([0 * noise[:1], noise, -noise])).clamp(0, 1)
 
 
+def position_codes(maps: Tensor) -> Tensor:
+    """The (1, C, H, H) median of an odd number of maps. A few vectors of huge norm would spoil a mean.
+
+    Some networks keep such vectors at the same places in every picture, as SigLIP does. Those places get no code.
+    """
+    codes = maps.sort(0).values[len(maps) // 2, None]
+    middle = codes.flatten(2).sort(2).values[..., codes[0, 0].numel() // 2, None, None]
+    distances = (codes - middle).norm(dim=1, keepdim=True)
+    return torch.where(distances > HUGE * distances.median(), middle, codes)
+
+
 class Examination:
     """Experiments on a frozen ``Scorer``, with two unlike pictures. ``rerun`` then serves the real images too."""
 
@@ -133,15 +145,11 @@ class Examination:
         return self.rerun.changed(place.layer.tap, place.shuffle(self._order(place.layer.tap.side)))
 
     def _codes(self, layers: Sequence[Layer]) -> dict[str, Tensor]:
-        """Each layer's median map over pictures of noise. A few vectors of huge norm would spoil a mean."""
         if not layers:
             return {}
         noise = noise_pictures(self._anatomy.size).to(self.images.device)
         maps = self._frozen.run(Cuts(self.scorer.network, [layer.tap for layer in layers]), noise)
-        return {
-            layer.name: stack.sort(0).values[NOISE_PAIRS, None].clone()
-            for layer, stack in zip(layers, maps, strict=True)
-        }
+        return {layer.name: position_codes(stack) for layer, stack in zip(layers, maps, strict=True)}
 
     def cuts(self) -> list[Place]:
         """A place for each layer, with the verdict that it is no map or no cut, if it is not."""
