@@ -202,7 +202,7 @@ def layers(fields: Fields) -> None:
             if row["receptive_field"] is None
             else f"{row['receptive_field']} px" + " (whole image)" * row["whole_image"],
             "position embeddings": "yes" if row["embeds_position"] else "no",
-            "position R²": row["position_r2"],
+            "position R²": None if row["position_r2"] is None else f"{row['position_r2']:.2f}",
             "steps": row["steps"],
             "cache per image and view": progress.size(row["bytes_per_view"]),
         }

@@ -91,11 +91,12 @@ def open_listing(workspace: Workspace, path: Path, listing: Listing, skip_unread
 
 
 def open_images(
-    workspace: Workspace, images: Any, skip_unreadable: bool | None = None, trained_on: str = ""
+    workspace: Workspace, images: Any, skip_unreadable: bool | None = None, trained_on: str = "", option: str = ""
 ) -> ImageSet:
     """A dataset's name, or anything that ``gather`` takes.
 
     The dataset with the key ``trained_on`` gives only its test split, whether it is named or its folder is.
+    ``option`` is the flag that gave the images, if one did.
     """
     if not isinstance(images, str | os.PathLike):
         from cache_tool.images.gathering import gather
@@ -114,7 +115,7 @@ def open_images(
             return _of_scan(workspace, name, place.parent if place.is_file() else place, listed, scan)
     if not path.exists():
         known = f" The datasets are: {', '.join(entries)}." if entries else ""
-        raise InputError(f"{images} is no folder, file or dataset.{known}")
+        raise InputError(f"{option} {images} is no folder, file or dataset.{known}".lstrip())
     path = path.resolve() if path.is_dir() else path
     return open_listing(workspace, path, list_images(path), skip_unreadable)
 

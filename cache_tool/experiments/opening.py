@@ -70,7 +70,8 @@ def open_networks(workspace: Workspace, options: Mapping[str, Any]) -> tuple[Net
 def with_readouts(workspace: Workspace, networks: Sequence[Network], options: Mapping[str, Any]) -> tuple[Network, ...]:
     """The networks with what ``ReadoutOptions`` ask for. Among several, a prompt is for those that can read text."""
     classes, prompt, readout = class_list(options.get("classes")), options.get("prompt"), options.get("readout")
-    examples = None if options.get("examples") is None else open_images(workspace, options["examples"])
+    given = options.get("examples")
+    examples = None if given is None else open_images(workspace, given, option="--examples")
     if classes and any(network.trained_on for network in networks):
         raise InputError("--classes names a backbone's outputs. Those of a base are named by its dataset.")
     reading = [isinstance(net.weights, Pretrained) and net.weights.has_text(workspace) for net in networks]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cache_tool import progress
-from cache_tool.errors import CachetoolError, InputError, some_of
+from cache_tool.errors import InputError, some_of
 from cache_tool.images.images import Images
 from cache_tool.models.measured import Measured, picture_ids
 from cache_tool.models.probes import FAINT, picture_kinds
@@ -107,4 +107,4 @@ def _refuse_not_finite(values: np.ndarray, paths: Sequence[str], model: str) -> 
     finite = np.isfinite(values).reshape(len(values), -1).all(1)
     if not finite.all():
         names = some_of([path for path, sound in zip(paths, finite, strict=True) if not sound], 3)
-        raise CachetoolError(f"The output of {model} is not finite for the images {names}. Check its weights.")
+        raise InputError(f"The output of {model} is not finite for the images {names}. Check its weights.")

@@ -103,7 +103,7 @@ def evaluate(
 
 def _open_sets(workspace: Workspace, on: Any, skip_unreadable: bool, trained_on: str = "") -> dict[str, ImageSet]:
     given = named_sets(on)
-    opened = [open_images(workspace, images, skip_unreadable, trained_on) for _, images in given]
+    opened = [open_images(workspace, images, skip_unreadable, trained_on, "--on") for _, images in given]
     names = set_names(given, [images.name for images in opened])
     for name, images in zip(names, opened, strict=True):
         if not any(images.labels(workspace)):

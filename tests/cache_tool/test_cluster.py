@@ -206,7 +206,7 @@ def test_a_client_need_not_see_the_files_that_workers_have_just_written(trained,
 
 
 def test_workers_share_a_backbones_layers_features_and_scrambles(trained, images, monkeypatch):
-    monkeypatch.setattr("cache_tool.feature_arrays.arrays.IMAGES_PER_PART", 16)
+    monkeypatch.setattr("cache_tool.experiments.measurements.IMAGES_PER_PART", 16)
     monkeypatch.setattr("cache_tool.system.store.SHARD_BYTES", 30_000)
 
     def results(**hardware):

@@ -99,7 +99,7 @@ def rsa(
     in_range("--sample-classes", sample_classes := CLASSES if sample_classes is None else sample_classes, 1, 10_000)
     in_range("--per-class", per_class := PER_CLASS if per_class is None else per_class, 1, 10_000)
     in_range("--min-f1", min_f1 := MIN_F1 if min_f1 is None else min_f1, 0, 1, whole=False)
-    images = open_images(workspace, stimuli) if own else None
+    images = open_images(workspace, stimuli, option="--stimuli") if own else None
     networks, preambles, trials = list[Rdms](), [], tuple[Trial, ...]()
     if images and pretrained:  # The other options are left to any bases.
         inputs = {name: given.pop(name, None) for name in (*BackboneOptions.__annotations__, "layer")}
