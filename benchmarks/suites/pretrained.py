@@ -73,7 +73,7 @@ def added(inputs):
 
 def reliance(inputs):
     """`reliance` with its default layers and grids, on photos."""
-    for backbone, count, layers in ((RESNET18, 400, STAGES), (VIT, 40, BLOCKS)):
+    for backbone, count, layers in ((RESNET18, 200, STAGES), (VIT, 40, BLOCKS)):
         workspace, images = _ready(inputs, backbone)[0], inputs.images("photos", count, 5)
         ours = command(workspace, "reliance", images, "--backbone", backbone)
         against = {"hook loop": _script("scripts", "reliance", images, backbone[5:], layers)}
