@@ -16,8 +16,8 @@ from cache_tool import progress
 from cache_tool.artifacts.artifact import Artifact, Summary
 from cache_tool.artifacts.job import Job, SharedPart, spread_together
 from cache_tool.artifacts.records import from_record
-from cache_tool.cache.precision import MapCoder, sample_pixels
-from cache_tool.cache.quantising import ARRAYS, DTYPES
+from cache_tool.cache.precision import QUANTISING_BOUND, MapCoder, sample_pixels
+from cache_tool.cache.quantising import ARRAYS, DTYPES, quantise
 from cache_tool.cache.routes import chunked_by_row
 from cache_tool.cache.views import shift_errors, view_places
 from cache_tool.data.reuse import Earlier, Reuse, merged
@@ -169,7 +169,10 @@ def _calibrate(work: Extraction, sources: Sequence[Source], jobs: Sequence[Job])
         for (coded, truth), shift_error in zip(layers, shift_errors(coder, pixels, sources, device), strict=True):
             codes = coded.codes[::2].contiguous().cpu().numpy()
             size = np.mean([len(Zstd(1).encode(one)) for one in codes]) + 8 * codes.shape[-1]
-            bits, error = 16 if codes.dtype == np.int16 else work.bits, float(coded.errors(truth).max())
+            error = float(coded.errors(truth).max())
+            # Where the sample comes near the bound, some later map would pass it, and all would be written again.
+            near = work.bits == 8 and quantise(truth, 8).errors(truth).max() > QUANTISING_BOUND
+            bits = 16 if near or codes.dtype == np.int16 else work.bits
             if not math.isfinite(error):
                 raise CachetoolError(
                     f"The maps of {work.title} are not finite, so nothing was saved. Check its weights."
