@@ -119,7 +119,7 @@ def rsa(
         refuse_options(contrast, "is for the class comparison, which needs two sources, follow-ups and test images")
     if steps := missing(workspace, [step]):
         _check_inputs(workspace, step)
-        passes = len({todo.group or todo.id for todo in steps if todo.kind == "rdms"})
+        passes = len({missing.group or missing.id for missing in steps if missing.kind == "rdms"})
         tasks = min(passes, len(networks) + len({trial.source.shared_pass for trial in trials}))
         if cluster and tasks > 1 and compute.workers is None and compute.scheduler is None:
             from cache_tool.artifacts.local_cluster import default_workers
